@@ -1,0 +1,1 @@
+"""Grids and tiles, stores and completion records, the cluster, errors."""

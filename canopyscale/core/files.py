@@ -1,0 +1,103 @@
+"""Input files, on disk or behind any fsspec URL."""
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem
+
+from canopyscale.core.errors import CanopyscaleError
+
+Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True, order=True)
+class File:
+    """A file with what tells its contents apart: its size, and its ETag or time of change."""
+
+    url: str
+    size: int
+    version: str
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(redact(self.url))
+
+
+def redact(text: str) -> str:
+    """The text without the passwords and query strings of its URLs, which may hold tokens."""
+    return re.sub(r"(://)(?:[^/\s@]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?", r"\1\2", text)
+
+
+def is_local(url: str) -> bool:
+    return "://" not in url
+
+
+def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
+    """The file system that serves a URL or path, and the path within it."""
+    if is_local(url):
+        return LocalFileSystem(auto_mkdir=True), LocalFileSystem._strip_protocol(url)
+    try:
+        # Other processes write here too, so a remembered listing would be wrong.
+        return fsspec.url_to_fs(url, use_listings_cache=False)
+    except (ImportError, ValueError) as error:
+        remedy = ' Run: pip install "canopyscale[s3]"' if url.startswith("s3") else ""
+        raise CanopyscaleError(f"Cannot open {redact(url)}: {error}.{remedy}") from error
+
+
+def find_files(source: Source, suffixes: tuple[str, ...] = ("",)) -> list[File]:
+    """The files that a path, folder (searched in depth), glob or list of those names, sorted.
+
+    From folders and globs, only visible files that end in one of the lower-case `suffixes` are
+    taken. Finding nothing is an error.
+    """
+    if not isinstance(source, str | os.PathLike):
+        return sorted({file for each in source for file in find_files(each, suffixes)})
+    url = os.fspath(source)
+    fs, path = filesystem(url)
+    if fs.isfile(path):
+        return [_file(path if is_local(url) else url, fs.info(path))]
+    if fs.isdir(path):
+        entries = fs.find(path, detail=True)
+    elif glob.has_magic(path):
+        entries = _expand_glob(fs, path)
+    else:
+        raise CanopyscaleError(f"{redact(url)} does not exist. Check the path.")
+    files = [
+        _file(name if is_local(url) else fs.unstrip_protocol(name), entry)
+        for name, entry in entries.items()
+        if name.lower().endswith(suffixes)
+        and not posixpath.basename(name).startswith((".", "~$"))
+        and (not is_local(url) or os.path.isfile(name))
+    ]
+    if not files:
+        kinds = f" ending in {', '.join(suffixes)}" if any(suffixes) else ""
+        raise CanopyscaleError(f"No file{kinds} matches {redact(url)}. Check the path.")
+    return sorted(files)
+
+
+def _expand_glob(fs: fsspec.AbstractFileSystem, pattern: str) -> dict[str, dict[str, Any]]:
+    """Files that match, and the files inside folders that match."""
+    # A folder that exists is meant literally, even with brackets in its name.
+    folder = posixpath.dirname(pattern)
+    while glob.has_magic(folder) and not fs.isdir(folder):
+        folder = posixpath.dirname(folder)
+    entries = {}
+    for name, entry in fs.glob(glob.escape(folder) + pattern[len(folder) :], detail=True).items():
+        entries.update(
+            fs.find(name, detail=True) if entry["type"] == "directory" else {name: entry}
+        )
+    return entries
+
+
+def _file(url: str, entry: dict[str, Any]) -> File:
+    if is_local(url):
+        status = os.stat(url)  # follows links, which a listing does not
+        return File(url, status.st_size, str(status.st_mtime_ns))
+    changed = (entry.get(key) for key in ("ETag", "etag", "mtime", "LastModified", "created"))
+    return File(url, entry["size"], str(next(filter(None, changed), "")))

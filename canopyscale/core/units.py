@@ -1,0 +1,192 @@
+"""Units of work and their completion records: the one mechanism for resuming.
+
+A unit is done when its record, written after its data, holds its fingerprint. A unit may be made
+of parts, which run on the cluster and have records of their own, so a kill loses only the parts
+in flight.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal
+
+from canopyscale.core import progress
+from canopyscale.core.errors import CanopyscaleError, require_known_format
+from canopyscale.core.files import filesystem
+from canopyscale.core.folder import Folder
+from canopyscale.core.tasks import stream
+from canopyscale.core.version import FORMAT_VERSION
+
+State = Literal["done", "stale", "left"]
+
+
+@dataclass(frozen=True)
+class Part:
+    """A task that stores its own data and returns a few bytes of JSON.
+
+    `fingerprint` holds what this part depends on beyond its unit's layout.
+    """
+
+    name: str
+    work: Callable[[], Any]
+    fingerprint: str = ""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One stored result. Building a unit costs nothing: the work is in its two functions.
+
+    Attributes
+    ----------
+    name
+        Unique in a study and safe as a path, such as "cubes/hls/19LBJ".
+    fingerprint
+        Of the settings used, the algorithm's version, the upstream fingerprints and input files.
+    paths
+        The files and folders that it writes, relative to the output folder.
+    start
+        Runs on the client: prepares the store and returns the parts. A resumed run calls it again.
+    finish
+        Runs on the client with the parts' results, in order. Returns the unit's JSON summary.
+    layout
+        What all parts depend on; the fingerprint by default. While it stays the same, finished
+        parts are kept. When it changes, `paths` and `scratch` are removed first.
+    scratch
+        Like `paths`, but the unit is done without them.
+    """
+
+    name: str
+    fingerprint: str
+    paths: tuple[str, ...] = ()
+    start: Callable[[], Iterable[Part]] = tuple
+    finish: Callable[[list[Any]], Any] = lambda results: None
+    layout: str = ""
+    scratch: tuple[str, ...] = ()
+
+
+@dataclass
+class _Running:
+    unit: Unit
+    results: dict[str, Any] = field(default_factory=dict)
+    waiting: int = 0
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The completion records of one output folder."""
+
+    output: Folder
+
+    def state(self, unit: Unit) -> State:
+        record = _read(self._records(unit), "done.json")
+        if record is None:
+            return "left"
+        is_whole = all(map(self.output.exists, unit.paths))
+        return "done" if record["fingerprint"] == unit.fingerprint and is_whole else "stale"
+
+    def summary(self, unit: Unit) -> Any:
+        """What `finish` returned for a unit that is done."""
+        return self._records(unit).read_json("done.json")["result"]
+
+    def complete(self, units: Iterable[Unit]) -> int:
+        """Do the units that are not done, their parts side by side. Returns how many those were."""
+        pending = [unit for unit in units if self.state(unit) != "done"]
+        for unit in pending:
+            self.refuse_foreign_files(unit)
+        for (running, name), result in stream(self._unfinished_parts(pending)):
+            running.results[name] = result
+            running.waiting -= 1
+            if not running.waiting:
+                self._finish(running)
+        return len(pending)
+
+    def discard(self, unit: Unit) -> None:
+        """Remove a unit's records, then the data that it wrote."""
+        records = self._records(unit)
+        begun = _read(records, "begun.json")
+        if begun is None:
+            return
+        records.remove("done.json")
+        _write(records, "begun.json", "", begun["result"])  # no part outlives a kill in here
+        records.remove("parts")
+        for path in begun["result"]:
+            self.output.remove(path)
+        records.remove("begun.json")
+
+    def refuse_foreign_files(self, unit: Unit) -> None:
+        """Raise if doing the unit would replace something that no run wrote."""
+        begun = _read(self._records(unit), "begun.json")
+        for path in {*unit.paths, *unit.scratch}.difference(begun["result"] if begun else ()):
+            if self.output.exists(path):
+                raise CanopyscaleError(
+                    f"{self.output.url(path)} is in the way, and canopyscale has no record of "
+                    "writing it. Move it, or set `output` to another folder."
+                )
+
+    def _records(self, unit: Unit) -> Folder:
+        return self.output / f".canopyscale/records/{unit.name}"
+
+    def _unfinished_parts(self, units: list[Unit]) -> Iterator[tuple[Any, Callable[[], Any]]]:
+        for unit in units:
+            self._begin(unit)
+            records = self._records(unit) / "parts"
+            kept = _read_all(records)
+            running, unfinished = _Running(unit), []
+            for part in unit.start():
+                record = kept.get(f"{part.name}.json")
+                is_done = record is not None and record["fingerprint"] == part.fingerprint
+                running.results[part.name] = record["result"] if record and is_done else None
+                if not is_done:
+                    unfinished.append(part)
+            running.waiting = len(unfinished)
+            progress.report(planned=len(unfinished))
+            if not unfinished:
+                self._finish(running)
+            for part in unfinished:
+                yield (running, part.name), partial(do_part, part, records)
+
+    def _begin(self, unit: Unit) -> None:
+        records, layout = self._records(unit), unit.layout or unit.fingerprint
+        begun, done = _read(records, "begun.json"), _read(records, "done.json")
+        # A user who deletes a result, finished or not, has deleted its parts' data too.
+        expected = begun["result"] if begun else ()
+        present = [self.output.exists(path) for path in (unit.paths if done else expected)]
+        is_intact = all(present) if done else any(present) or not expected
+        if not begun or begun["fingerprint"] != layout or not is_intact:
+            self.discard(unit)
+            expected = ()
+        records.remove("done.json")
+        _write(records, "begun.json", layout, sorted({*expected, *unit.paths, *unit.scratch}))
+
+    def _finish(self, running: _Running) -> None:
+        summary = running.unit.finish(list(running.results.values()))
+        _write(self._records(running.unit), "done.json", running.unit.fingerprint, summary)
+
+
+def do_part(part: Part, records: Folder) -> Any:
+    """Do one part on a worker, between the removal of its old record and the new one."""
+    records.remove(f"{part.name}.json")
+    result = part.work()
+    _write(records, f"{part.name}.json", part.fingerprint, result)
+    return result
+
+
+def _write(records: Folder, name: str, fingerprint: str, result: Any) -> None:
+    records.write_json(
+        name, {"format": FORMAT_VERSION, "fingerprint": fingerprint, "result": result}
+    )
+
+
+def _read(records: Folder, name: str) -> dict[str, Any] | None:
+    try:
+        record = records.read_json(name)
+    except (FileNotFoundError, ValueError):  # a crash of the machine can leave a record empty
+        return None
+    require_known_format(record["format"], records.url(name))
+    return record
+
+
+def _read_all(records: Folder) -> dict[str, dict[str, Any] | None]:
+    fs, path = filesystem(records.root)
+    names = (found.removeprefix(f"{path}/") for found in fs.find(path))
+    return {name: _read(records, name) for name in names if name.endswith(".json")}

@@ -1,0 +1,1 @@
+"""Prediction over tiles, COGs, mosaics and zonal totals."""

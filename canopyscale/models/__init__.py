@@ -1,0 +1,1 @@
+"""The forest, the other estimators and residual kriging."""

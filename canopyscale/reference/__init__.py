@@ -1,0 +1,1 @@
+"""Rasters, lidar, plots and GEDI to samples."""

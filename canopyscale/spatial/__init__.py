@@ -1,0 +1,1 @@
+"""Splitters, correlograms, hot spots, eigenvectors, variograms and kriging."""

@@ -1,0 +1,1 @@
+"""Settings, plan, run and status: the only code that knows the order of stages."""

@@ -1,0 +1,1 @@
+"""Scores, comparison of candidates, importance and the factorial experiment."""
