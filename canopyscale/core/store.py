@@ -57,6 +57,7 @@ class RasterStore:
         dimensions = ("time", "y", "x")[-len(shape) :]
         for name, coordinate in coordinates.items():
             variable = xr.conventions.encode_cf_variable(coordinate.variable)
+            variable.attrs.pop("_FillValue", None)
             group.create_array(
                 name,
                 data=variable.values,
