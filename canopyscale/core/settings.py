@@ -15,6 +15,8 @@ from pydantic import (
 
 from canopyscale.core.errors import suggest
 
+RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".asc")
+
 
 class Section(BaseModel):
     """Immutable settings that refuse an unknown key and suggest the nearest known one."""
@@ -51,3 +53,15 @@ def as_list(given: Any) -> Any:
 
 # A URL, or a path or glob that is made absolute from the study file's folder.
 Location = Annotated[str, BeforeValidator(_resolve), PlainSerializer(_unless_hidden)]
+
+
+def names_raster(given: object) -> bool:
+    return str(given).lower().endswith(RASTER_SUFFIXES)
+
+
+# A column's name or a keyword, kept as typed, or else the `Location` of a raster.
+NameOrRaster = Annotated[
+    str,
+    BeforeValidator(lambda given, info: _resolve(given, info) if names_raster(given) else given),
+    PlainSerializer(lambda name, info: _unless_hidden(name, info) if names_raster(name) else name),
+]
