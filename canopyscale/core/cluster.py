@@ -1,21 +1,26 @@
 """Starting or joining a Dask cluster."""
 
 import logging
-from collections.abc import Iterator
+import pkgutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
 from canopyscale.core.errors import CanopyscaleError
+from canopyscale.core.files import filesystem, redact
+from canopyscale.core.lease import Lease
 from canopyscale.core.tasks import current_client
+from canopyscale.core.version import __version__
 
 
-def local_cluster(workers: int | None = None) -> LocalCluster:
+def local_cluster(workers: int | None = None, memory: str = "auto") -> LocalCluster:
     """Single-threaded worker processes, one per core by default, that listen on loopback only."""
     return LocalCluster(
         n_workers=workers or CPU_COUNT,
         threads_per_worker=1,
+        memory_limit=memory,
         host="127.0.0.1",
         dashboard_address="127.0.0.1:0",
         worker_dashboard_address="127.0.0.1:0",
@@ -24,7 +29,9 @@ def local_cluster(workers: int | None = None) -> LocalCluster:
 
 
 @contextmanager
-def connect(scheduler: str | None = None, workers: int | None = None) -> Iterator[Client]:
+def connect(
+    scheduler: str | None = None, workers: int | None = None, memory: str = "auto"
+) -> Iterator[Client]:
     """A client of the given scheduler, else the current client, else one of a new local cluster."""
     if scheduler:
         try:
@@ -36,5 +43,30 @@ def connect(scheduler: str | None = None, workers: int | None = None) -> Iterato
     elif current := current_client():
         yield current
     else:
-        with local_cluster(workers) as cluster, Client(cluster) as client:
+        with local_cluster(workers, memory) as cluster, Client(cluster) as client:
             yield client
+
+
+def check_workers(client: Client, inputs: Sequence[str], lease: Lease) -> None:
+    """Refuse workers that run another version, or that cannot reach the inputs or the output."""
+    if not client.nthreads():
+        client.submit(int, pure=False).result()  # an adaptive cluster grows only for a task
+    versions = client.run(pkgutil.resolve_name, "canopyscale:__version__", on_error="return")
+    for worker, version in versions.items():
+        if version != __version__:
+            found = f"canopyscale {version}" if isinstance(version, str) else "no canopyscale"
+            raise CanopyscaleError(
+                f"The worker {worker} has {found}, but this is {__version__}. Install the same "
+                "version on every worker."
+            )
+    for worker, fault in client.run(_require_access, inputs, lease, on_error="return").items():
+        if fault is not None:
+            raise CanopyscaleError(redact(f"The worker {worker} cannot do this study: {fault}"))
+
+
+def _require_access(inputs: Sequence[str], lease: Lease) -> None:
+    for url in inputs:
+        fs, path = filesystem(url)
+        if not fs.exists(path):
+            raise CanopyscaleError(f"it cannot see {url}. Put inputs on shared or object storage.")
+    lease.require()

@@ -38,11 +38,19 @@ class Folder:
         fs, inner = filesystem(self.url(path))
         return bool(fs.exists(inner))
 
+    def names(self) -> list[str]:
+        """The relative paths of all files in the folder, at any depth."""
+        fs, inner = filesystem(self.root)
+        return [found.removeprefix(f"{inner}/") for found in fs.find(inner)]
+
     def remove(self, path: str) -> None:
         """Remove a file or a whole folder, if it is there."""
         fs, inner = filesystem(self.url(path))
         with suppress(FileNotFoundError):
-            fs.rm(inner, recursive=True)
+            if fs.isdir(inner):
+                fs.rm(inner, recursive=True)
+            else:
+                fs.rm_file(inner)
 
     def read_bytes(self, path: str) -> bytes:
         fs, inner = filesystem(self.url(path))

@@ -6,14 +6,15 @@ in flight.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
 from canopyscale.core import progress
 from canopyscale.core.errors import CanopyscaleError, require_known_format
-from canopyscale.core.files import filesystem
 from canopyscale.core.folder import Folder
+from canopyscale.core.lease import Lease
 from canopyscale.core.tasks import stream
 from canopyscale.core.version import FORMAT_VERSION
 
@@ -73,9 +74,10 @@ class _Running:
 
 @dataclass(frozen=True)
 class Ledger:
-    """The completion records of one output folder."""
+    """The completion records of one output folder, written under a run's lease if it has one."""
 
     output: Folder
+    lease: Lease | None = None
 
     def state(self, unit: Unit) -> State:
         record = _read(self._records(unit), "done.json")
@@ -130,10 +132,11 @@ class Ledger:
         for unit in units:
             self._begin(unit)
             records = self._records(unit) / "parts"
-            kept = _read_all(records)
+            kept = set(records.names())
             running, unfinished = _Running(unit), []
             for part in unit.start():
-                record = kept.get(f"{part.name}.json")
+                name = f"{part.name}.json"
+                record = _read(records, name) if name in kept else None
                 is_done = record is not None and record["fingerprint"] == part.fingerprint
                 running.results[part.name] = record["result"] if record and is_done else None
                 if not is_done:
@@ -143,10 +146,12 @@ class Ledger:
             if not unfinished:
                 self._finish(running)
             for part in unfinished:
-                yield (running, part.name), partial(do_part, part, records)
+                yield (running, part.name), partial(do_part, part, records, self.lease)
 
     def _begin(self, unit: Unit) -> None:
         records, layout = self._records(unit), unit.layout or unit.fingerprint
+        if self.lease:
+            self.lease.require()
         begun, done = _read(records, "begun.json"), _read(records, "done.json")
         # A user who deletes a result, finished or not, has deleted its parts' data too.
         expected = begun["result"] if begun else ()
@@ -163,11 +168,12 @@ class Ledger:
         _write(self._records(running.unit), "done.json", running.unit.fingerprint, summary)
 
 
-def do_part(part: Part, records: Folder) -> Any:
+def do_part(part: Part, records: Folder, lease: Lease | None) -> Any:
     """Do one part on a worker, between the removal of its old record and the new one."""
-    records.remove(f"{part.name}.json")
-    result = part.work()
-    _write(records, f"{part.name}.json", part.fingerprint, result)
+    with lease.shared() if lease else nullcontext():
+        records.remove(f"{part.name}.json")
+        result = part.work()
+        _write(records, f"{part.name}.json", part.fingerprint, result)
     return result
 
 
@@ -184,9 +190,3 @@ def _read(records: Folder, name: str) -> dict[str, Any] | None:
         return None
     require_known_format(record["format"], records.url(name))
     return record
-
-
-def _read_all(records: Folder) -> dict[str, dict[str, Any] | None]:
-    fs, path = filesystem(records.root)
-    names = (found.removeprefix(f"{path}/") for found in fs.find(path))
-    return {name: _read(records, name) for name in names if name.endswith(".json")}

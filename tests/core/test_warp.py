@@ -29,9 +29,9 @@ def write(path, values, grid, **profile):
 def test_means_equal_polygon_intersections(seed, angle, size):
     random = np.random.default_rng(seed)
     pixels = np.where(random.random((8, 9)) < 0.2, np.nan, random.normal(30, 9, (8, 9)))
-    place = Affine.translation(*random.integers(0, 12, 2) / 2) * Affine.rotation(angle)
+    place = Affine.translation(*random.integers(0, 12, 2) / 2) @ Affine.rotation(angle)
     across, down = np.meshgrid(np.arange(4.0) * size, np.arange(3.0) * size)
-    columns, rows = place * (across, down)
+    columns, rows = place @ (across, down)
     mean, covered = np.empty((2, 2, 3), np.float32)
     average_quadrilaterals(pixels, columns, rows, mean, covered)
 
@@ -49,7 +49,7 @@ def test_means_equal_polygon_intersections(seed, angle, size):
 def test_beyond_the_edge_is_uncovered_and_untagged_nodata_is_no_value(tmp_path):
     values = np.full((6, 8), 12, "float32")
     values[0, 0] = -9999
-    fine = GeoBox(values.shape, GRID.affine * Affine.scale(1 / 3), GRID.crs)
+    fine = GeoBox(values.shape, GRID.affine @ Affine.scale(1 / 3), GRID.crs)
     mean, covered = warp.average_onto(write(tmp_path / "a.tif", values, fine), GRID)
     np.testing.assert_allclose(covered[0, :4], [8 / 9, 1, 2 / 3, 0], atol=1e-6)
     np.testing.assert_array_equal(mean[0, :4], [12, 12, 12, np.nan])
