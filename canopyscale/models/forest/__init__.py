@@ -1,0 +1,5 @@
+"""A random forest for regression, with exact splits and sampling without replacement."""
+
+from canopyscale.models.forest.regressor import ForestRegressor
+
+__all__ = ["ForestRegressor"]
