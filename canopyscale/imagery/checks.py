@@ -1,0 +1,118 @@
+"""Checking scenes before any cluster work: their files, their grids and their scale."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from canopyscale.core.errors import CanopyscaleError
+from canopyscale.core.grid import BANDS, Window, windows
+from canopyscale.core.mgrs import tile_grid
+from canopyscale.imagery.painting import OpenScene, unscaled
+from canopyscale.imagery.products import ANGLES
+from canopyscale.imagery.recipe import Recipe
+from canopyscale.imagery.scenes import Scene, UnreadableScene
+from canopyscale.imagery.skipping import Skipper
+from canopyscale.imagery.user_cubes import UserCube
+
+_SCENES_SAMPLED = 24
+_BRIGHTEST_MEDIAN, _DARKEST_PEAK = 1.5, 0.002
+
+
+def require_files(scene: Scene, needed: Sequence[str], recipe: Recipe) -> None:
+    """Raise if a scene lacks one of the needed roles, with the remedy for that role."""
+    missing = [role for role in needed if role not in scene.assets]
+    if not missing:
+        return
+    names = {**scene.product.suffixes, "metadata": "MTL"}
+    problem = f"It lacks {', '.join(names.get(role, role) for role in missing)}"
+    if missing[0] in BANDS:
+        remedy = "Add the missing files to `source`, or name the bands to use with `bands`"
+        if "unused" in scene.assets:
+            remedy += _damage(scene, recipe)
+    elif missing[0] in ANGLES:
+        remedy = "`nbar` and `angles` need angle bands: set `angles_from` to the Level-1 scenes"
+    elif missing[0] == "metadata":
+        remedy = "Level-1 is calibrated by its MTL file: add that to `source`"
+    else:
+        remedy = 'Without its QA band clouds would stay in: add it, or set mask = "none"'
+    raise UnreadableScene(f"{problem}. {remedy}")
+
+
+def _damage(scene: Scene, recipe: Recipe) -> str:
+    try:
+        with OpenScene(scene, recipe) as files:
+            files.read("unused", tuple(slice(0, size) for size in files.raster("unused").shape))
+    except UnreadableScene as error:
+        return f". {error}"
+    return ""
+
+
+def locate_scenes(scenes: list[Scene], recipe: Recipe, skipper: Skipper) -> list[Scene]:
+    """The readable scenes, each with its footprint, from as few headers as will do."""
+
+    def locate(scene: Scene) -> Scene:
+        with OpenScene(scene, recipe) as files:
+            scene.place(files.grid(recipe.bands[0]))
+        return scene
+
+    unplaced = [scene for scene in scenes if scene.footprint is None]
+    granules = defaultdict(list)
+    for scene in unplaced:
+        if scene.tile:
+            granules[scene.tile].append(scene)
+    # Where one granule fills its tile, no other can add to the tile's extent.
+    for first in Skipper(allowed=True).map(locate, [each[0] for each in granules.values()]):
+        if first.tile and first.grid == tile_grid(first.tile):
+            for scene in granules[first.tile]:
+                scene.grid, scene.footprint = first.grid, first.footprint
+    skipper.map(locate, [scene for scene in unplaced if scene.footprint is None])
+    return [scene for scene in scenes if scene.footprint is not None]
+
+
+def require_reflectance(scenes: list[Scene], recipe: Recipe) -> None:
+    """Refuse plain files or a cube whose values, in a sample, are plainly not reflectance."""
+    chosen = scenes[:: -(-len(scenes) // _SCENES_SAMPLED)]
+    band = "nir" if "nir" in recipe.bands else recipe.bands[0]
+    if scenes[0].product.family == "cube":
+        cube = UserCube(scenes[0].assets[band].url, recipe.crs)
+        steps = [scene.assets[band].band for scene in chosen[:: -(-len(chosen) // 4)]]
+        for rows, columns in _sample_windows(cube.grid.shape.yx):
+            stored = cube.read(band, time=steps, y=rows, x=columns)
+            if _judge(stored, cube.scaling(band, recipe), cube.name):
+                return
+        return
+
+    def judge_scene(scene: Scene) -> None:
+        with OpenScene(scene, recipe) as files:
+            for window in _sample_windows(files.raster(band).shape):
+                if _judge(files.read(band, window), files.scaling(band), str(scene.assets[band])):
+                    return
+
+    # A file that fails to decode here is reported, or skipped, when it is read in earnest.
+    Skipper(allowed=True).map(judge_scene, chosen)
+
+
+def _sample_windows(shape: tuple[int, int]) -> list[Window]:
+    """A few windows, from the middle outwards."""
+    blocks = list(windows(shape, 256))
+    return list(
+        {i: blocks[i] for i in (len(blocks) * k // 9 for k in (4, 2, 6, 3, 5, 1, 7, 0, 8))}.values()
+    )
+
+
+def _judge(stored: np.ndarray, scaling: tuple[float, float, float], name: str) -> bool:
+    """Raise if the values are no reflectance. Returns whether there were any to judge."""
+    nodata, scale, offset = scaling
+    values = stored.astype(float)
+    values = values[(values != nodata) & (values > 0) & (values < 1e9)] * scale + offset
+    if not values.size:
+        return False
+    if np.median(values) > _BRIGHTEST_MEDIAN:
+        raise unscaled(name, float(np.median(values)))
+    if np.abs(values - offset).max() < _DARKEST_PEAK and scale != 1:
+        raise CanopyscaleError(
+            f"{name} looks scaled twice: with scale = {scale:g} its reflectance is at most "
+            f"{values.max():.2g}. Its values are reflectance already, so set scale = 1."
+        )
+    return True

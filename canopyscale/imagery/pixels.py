@@ -1,0 +1,111 @@
+"""Kernels that turn stored numbers into a cube's int16 cells.
+
+A day's scenes are painted in turn onto a canvas that starts as `FILL`. A scene paints only where
+it is clear and the canvas is still empty, so masking comes before merging and an overlap counts
+once. The canvas is then averaged into coarser cells, if any are wanted. Inner loops run over one
+row without branches, which lets them vectorise.
+"""
+
+import numpy as np
+
+from canopyscale.core.jit import kernel
+from canopyscale.imagery.products import FILL
+
+_LARGEST = 32767
+
+
+@kernel
+def paint(
+    stored: np.ndarray,
+    clear: np.ndarray,
+    nodata: np.float32,
+    scale: np.float32,
+    offset: np.float32,
+    canvas: np.ndarray,
+    top: int,
+    left: int,
+) -> int:
+    """Paint `stored * scale + offset`, rounded, with its corner at (top, left).
+
+    Returns how many clear pixels were too large for a cell; those are left empty.
+    """
+    height, width = stored.shape
+    too_large = 0
+    for row in range(height):
+        numbers, is_clear = stored[row], clear[row]
+        cells = canvas[top + row, left : left + width]
+        in_row = np.int32(0)
+        for column in range(width):
+            number = np.float32(numbers[column])
+            value = np.rint(number * scale + offset)
+            is_data = is_clear[column] & (number != nodata)
+            fits = is_data & (value > np.float32(FILL)) & (value <= np.float32(_LARGEST))
+            new = np.int16(np.int32(value if fits else np.float32(FILL)))
+            old = cells[column]
+            cells[column] = new if old == FILL else old
+            in_row = np.int32(in_row + (is_data & (value > np.float32(_LARGEST))))
+        too_large += in_row
+    return too_large
+
+
+@kernel
+def coarsen(canvas: np.ndarray, factor: int, needed: int, cells: np.ndarray) -> None:
+    """Average squares of `factor` pixels that hold at least `needed` values; halves round up."""
+    width = canvas.shape[1]
+    sums, counts = np.empty(width, np.int32), np.empty(width, np.int32)
+    for row in range(cells.shape[0]):
+        sums[:], counts[:] = 0, 0
+        for line in range(row * factor, (row + 1) * factor):
+            pixels = canvas[line]
+            for column in range(width):
+                is_data = pixels[column] != FILL
+                sums[column] += pixels[column] if is_data else 0
+                counts[column] += is_data
+        for column in range(cells.shape[1]):
+            total, count = 0, 0
+            for inner in range(np.uint64(column * factor), np.uint64((column + 1) * factor)):
+                total += sums[inner]
+                count += counts[inner]
+            cells[row, column] = np.floor(total / count + 0.5) if count >= needed else FILL
+
+
+@kernel
+def interpolate_positions(
+    node_rows: np.ndarray,
+    node_columns: np.ndarray,
+    step: int,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    positions: np.ndarray,
+) -> None:
+    """Find each cell's pixel in a source of (height, width), as a flat position or -1.
+
+    The source's rows and columns are known at nodes `step` cells apart, and are interpolated
+    bilinearly between them. The first cell lies (top, left) cells from the first node.
+    """
+    for row in range(positions.shape[0]):
+        above, down = divmod(row + top, step)
+        rows = node_rows[above] + (node_rows[above + 1] - node_rows[above]) * (down / step)
+        columns = node_columns[above] + (node_columns[above + 1] - node_columns[above]) * (
+            down / step
+        )
+        for node in range(len(rows) - 1):
+            first = node * step - left
+            span = positions[row, max(first, 0) : first + step]
+            skipped = max(first, 0) - first
+            y0, dy = rows[node], (rows[node + 1] - rows[node]) / step
+            x0, dx = columns[node], (columns[node + 1] - columns[node]) / step
+            for cell in range(len(span)):
+                y, x = y0 + dy * (cell + skipped), x0 + dx * (cell + skipped)
+                inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+                span[cell] = np.int32(y) * width + np.int32(x) if inside else -1
+
+
+@kernel
+def gather(source: np.ndarray, positions: np.ndarray, canvas: np.ndarray) -> None:
+    """Paint each empty cell with the source pixel at its position. All three arrays are flat."""
+    for cell in range(len(canvas)):
+        if positions[cell] >= 0 and canvas[cell] == FILL:
+            canvas[cell] = source[np.uint32(positions[cell])]

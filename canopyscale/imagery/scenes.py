@@ -1,0 +1,129 @@
+"""Scenes as planning knows them: where their files are, and what ground they cover."""
+
+import datetime
+import posixpath
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from odc.geo.geobox import GeoBox
+
+from canopyscale.core.errors import CanopyscaleError
+from canopyscale.core.files import File, redact
+from canopyscale.core.frame import earth_centred
+from canopyscale.core.grid import LON_LAT, transform_points
+from canopyscale.core.tiles import outline
+from canopyscale.imagery.products import Product
+
+
+class UnreadableScene(CanopyscaleError):
+    """A scene's file is missing, damaged or out of reach."""
+
+
+class Asset(NamedTuple):
+    """One band of one file.
+
+    Attributes
+    ----------
+    version
+        Changes whenever the contents do.
+    band
+        Counted from 1 in a raster file; the position in time in a Zarr cube.
+    member
+        The name, first byte and length of the file, when `url` is a .tar bundle that holds it.
+    """
+
+    url: str
+    version: str = ""
+    band: int = 1
+    member: tuple[str, int, int] | None = None
+
+    @classmethod
+    def of(cls, file: File) -> "Asset":
+        return cls(file.url, f"{file.size}-{file.version}")
+
+    @property
+    def name(self) -> str:
+        path = self.member[0] if self.member else self.url
+        return posixpath.basename(path.partition("?")[0] if "://" in path else path)
+
+    def __str__(self) -> str:
+        return redact(self.url) + (f"/{self.member[0]}" if self.member else "")
+
+
+@dataclass(slots=True)
+class Scene:
+    """One acquisition or composite.
+
+    Attributes
+    ----------
+    assets
+        By role: a band's name, a QA band's, an angle's, or "metadata".
+    tile
+        The HLS tile of a granule.
+    grid, footprint
+        Its pixels, unless only a catalogue has described them; their outline in degrees.
+    days
+        How long a composite's period is, from `date`. It is 0 for an image of unknown date.
+    item_url
+        Where a catalogue that signs its own addresses gives fresh ones.
+    """
+
+    name: str
+    date: datetime.date
+    product: Product
+    assets: Mapping[str, Asset]
+    tile: str | None = None
+    grid: GeoBox | None = None
+    footprint: shapely.Geometry | None = None
+    days: int = 1
+    item_url: str | None = None
+
+    def place(self, grid: GeoBox) -> None:
+        self.grid, self.footprint = grid, footprint_of(grid)
+
+    @property
+    def identity(self) -> str:
+        """What the scene's pixels depend on, wherever its files are kept."""
+        files = (f"{role} {a.name} {a.version} {a.band}" for role, a in self.assets.items())
+        return ",".join(sorted(files))
+
+
+@lru_cache(maxsize=4096)
+def footprint_of(grid: GeoBox) -> shapely.Geometry:
+    """The outline of a grid in degrees, in two parts if it crosses the antimeridian."""
+    shape = outline(grid, LON_LAT)
+    if not np.isfinite(shape.bounds).all() or max(np.abs(shape.bounds[1::2])) > 90.01:
+        raise CanopyscaleError(
+            f"A raster with bounds {tuple(grid.boundingbox)} lies off the Earth in its CRS. "
+            "Assign the right CRS."
+        )
+    return shape if grid.crs.geographic else split_at_antimeridian(shape)
+
+
+def split_at_antimeridian(shape: shapely.Geometry) -> shapely.Geometry:
+    """A shape far smaller than a hemisphere, cut where its longitudes jump."""
+    west, _, east, _ = shape.bounds
+    if east - west <= 180:
+        return shape
+    whole = shapely.make_valid(shapely.transform(shape, lambda xy: xy + (xy < 0) * [360, 0]))
+    beyond = shapely.transform(whole & shapely.box(180, -90, 360, 90), lambda xy: xy - [360, 0])
+    return (whole & shapely.box(0, -90, 180, 90)) | beyond
+
+
+def ground_size(grid: GeoBox) -> tuple[float, float]:
+    """The true width and height in metres of the cell in the middle of a grid."""
+    columns, rows = grid.width / 2 + np.array([0, 1, 0]), grid.height / 2 + np.array([0, 0, 1])
+    corners = earth_centred(
+        *transform_points(*apply(grid.affine, columns, rows), grid.crs, LON_LAT)
+    )
+    width, height = np.linalg.norm(corners[1:] - corners[0], axis=1)
+    return float(width), float(height)
+
+
+def apply(affine: tuple[float, ...], x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    a, b, c, d, e, f = affine[:6]
+    return a * x + b * y + c, d * x + e * y + f
