@@ -1,0 +1,1 @@
+"""Canopy height from airborne point clouds."""
