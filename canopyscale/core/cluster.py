@@ -2,8 +2,10 @@
 
 import logging
 import pkgutil
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
@@ -15,17 +17,26 @@ from canopyscale.core.tasks import current_client
 from canopyscale.core.version import __version__
 
 
-def local_cluster(workers: int | None = None, memory: str = "auto") -> LocalCluster:
+@contextmanager
+def local_cluster(workers: int | None = None, memory: str = "auto") -> Iterator[LocalCluster]:
     """Single-threaded worker processes, one per core by default, that listen on loopback only."""
-    return LocalCluster(
-        n_workers=workers or CPU_COUNT,
-        threads_per_worker=1,
-        memory_limit=memory,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        worker_dashboard_address="127.0.0.1:0",
-        silence_logs=logging.ERROR,
-    )
+    # A spawned process imports the main script again, and so would start a cluster of its own,
+    # unless that script goes by the name "__main__".
+    main = sys.modules["__main__"]
+    spec, main.__spec__ = main.__spec__, ModuleSpec("__main__", None)
+    try:
+        with LocalCluster(
+            n_workers=workers or CPU_COUNT,
+            threads_per_worker=1,
+            memory_limit=memory,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            silence_logs=logging.ERROR,
+        ) as cluster:
+            yield cluster
+    finally:
+        main.__spec__ = spec
 
 
 @contextmanager

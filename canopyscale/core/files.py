@@ -13,6 +13,8 @@ from fsspec.implementations.local import LocalFileSystem
 
 from canopyscale.core.errors import CanopyscaleError
 
+RECORDS = ".canopyscale"  # the folder, inside an output folder, for what is not a result
+
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
@@ -68,10 +70,14 @@ def find_files(source: Source, suffixes: tuple[str, ...] = ("",)) -> list[File]:
         entries = _expand_glob(fs, path)
     else:
         raise CanopyscaleError(f"{redact(url)} does not exist. Check the path.")
+    # An output folder among the inputs holds rasters too.
+    outputs = {name.partition(f"/{RECORDS}/")[0] for name in entries if f"/{RECORDS}/" in name}
+    inside_outputs = tuple(f"{folder}/" for folder in outputs)
     files = [
         _file(name if is_local(url) else fs.unstrip_protocol(name), entry)
         for name, entry in entries.items()
         if name.lower().endswith(suffixes)
+        and not name.startswith(inside_outputs)
         and not posixpath.basename(name).startswith((".", "~$"))
         and (not is_local(url) or os.path.isfile(name))
     ]

@@ -1,7 +1,9 @@
 """The base of every table in a study file. Each package defines the tables it acts on."""
 
 import os
-from typing import Annotated, Any
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
 
 from pydantic import (
     BaseModel,
@@ -9,11 +11,13 @@ from pydantic import (
     ConfigDict,
     PlainSerializer,
     SerializationInfo,
+    ValidationError,
     ValidationInfo,
     model_validator,
 )
 
-from canopyscale.core.errors import suggest
+from canopyscale.core.errors import CanopyscaleError, suggest
+from canopyscale.core.files import redact
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".vrt", ".img", ".asc")
 
@@ -31,6 +35,35 @@ class Section(BaseModel):
             if key not in known and key not in cls.model_fields:
                 raise ValueError(f"unknown key {key!r}. {suggest(key, known)}")
         return given
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any], folder: str = "") -> Self:
+        """Settings from a user's values, with paths relative to `folder`, or one clear error."""
+        try:
+            return cls.model_validate(given, context={"folder": folder})
+        except ValidationError as error:
+            faults = {_key_of(fault): _describe(fault) for fault in error.errors()}
+            # A list whose only item is wrong is also too short.
+            causes = [key for key in faults if not any(k.startswith(f"{key}[") for k in faults)]
+            raise CanopyscaleError("\n".join(faults[key] for key in causes)) from None
+
+
+def _key_of(fault: Mapping[str, Any]) -> str:
+    """The key as the user typed it, without pydantic's names for the members of a union."""
+    steps = [step for step in fault["loc"] if not re.fullmatch(r"int|str|bool|.*\[.*", str(step))]
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in steps).lstrip(".")
+
+
+def _describe(fault: Mapping[str, Any]) -> str:
+    key, message = _key_of(fault).removesuffix("[0]"), fault["msg"]
+    match fault["type"]:
+        case "value_error":
+            return f"{key}: {fault['ctx']['error']}".removeprefix(": ")
+        case "missing":
+            return f"{key} is missing. Add it."
+        case "model_type" | "dict_type":
+            return f"{key} = {fault['input']!r} should be a table, such as [{key}]."
+    return redact(f"{key} = {fault['input']!r}: {message[0].lower()}{message[1:]}.")
 
 
 def _resolve(given: Any, info: ValidationInfo) -> Any:
