@@ -115,7 +115,7 @@ def apply_system(
     chosen: np.ndarray,
     results: np.ndarray,
 ) -> None:
-    """Krige the `chosen` targets. `results` has a row of estimates, and may have one of variances."""
+    """Krige the `chosen` targets. `results` has a row of estimates, and perhaps variances."""
     axes, values, factor, ones, weights, scalars = system
     size, wants_variance = len(values), len(results) > 1
     covariances = np.empty(size)

@@ -77,3 +77,12 @@ def as_edges(edges: ArrayLike) -> np.ndarray:
             "[0, 100, 200]."
         )
     return limits
+
+
+def as_count(value: object, name: str, least: int, most: int) -> int:
+    """A whole number within limits."""
+    if not (isinstance(value, int | np.integer) and least <= value <= most):
+        raise CanopyscaleError(
+            f"`{name}` is {value!r}. Use a whole number from {least} to {most:,}."
+        )
+    return int(value)
