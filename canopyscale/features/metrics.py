@@ -46,7 +46,8 @@ def temporal_metrics(
     Examples
     --------
     >>> series = (("time", "y", "x"), [[[0.1]], [[np.nan]], [[0.3]]])
-    >>> metrics = temporal_metrics(xr.Dataset(dict.fromkeys(["red", "nir", "swir1", "swir2"], series)))
+    >>> cube = xr.Dataset(dict.fromkeys(["red", "nir", "swir1", "swir2"], series))
+    >>> metrics = temporal_metrics(cube)
     >>> round(metrics.red_p25.item(), 3), metrics.clear_count.item()
     (0.15, 2)
     """
@@ -71,13 +72,13 @@ def temporal_metrics(
     layers[CLEAR_COUNT] = stack[-1].astype(np.int32)
 
     first = bands[definition.bands[0]]
-    mapping = first.encoding.get("grid_mapping", first.attrs.get("grid_mapping"))
-    encoding = {"grid_mapping": mapping} if mapping in cube.variables else {}
-    variables = {name: (first.dims[1:], data, {}, encoding) for name, data in layers.items()}
-    coordinates = dict(bands.drop_dims("time").coords)
-    return xr.Dataset(
-        variables, coordinates | ({mapping: cube[mapping].variable} if encoding else {})
-    )
+    mapping = first.encoding.get("grid_mapping", first.attrs.get("grid_mapping", "spatial_ref"))
+    coordinates = {name: each.variable for name, each in bands.drop_dims("time").coords.items()}
+    attributes = {}
+    if mapping in cube.variables:
+        coordinates[mapping], attributes["grid_mapping"] = cube[mapping].variable, mapping
+    variables = {name: (first.dims[1:], data, attributes) for name, data in layers.items()}
+    return xr.Dataset(variables, coordinates)
 
 
 def _time_first(bands: xr.Dataset) -> xr.Dataset:

@@ -1,18 +1,17 @@
 """Reading a tile's features, with those that are cheaper to compute than to store."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import zarr
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.core.grid import LON_LAT, Window, centres_at, transform_points, windows
+from canopyscale.core.grid import LON_LAT, Window, centres_at, transform_points
 from canopyscale.core.tiles import Tile
 from canopyscale.core.warp import average_onto
 from canopyscale.features.definition import COORDINATES, FeatureDefinition
 from canopyscale.features.neighbourhood import window_statistics
-from canopyscale.features.stage import CHUNK
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class FeatureReader:
         halo = self.definition.halo
         for median, names in self.definition.window_features.items():
             if wanted.intersection(names):
-                padded = self._padded(store[median].__getitem__, window, halo)
+                padded = self._padded(store[median], window, halo)
                 yield median, padded[halo:-halo, halo:-halo]
                 statistics = window_statistics(padded, self.definition.window_sizes)
                 yield from zip(names, statistics, strict=True)
@@ -58,7 +57,7 @@ class FeatureReader:
             )
         for name in wanted.difference(COORDINATES):
             if name in self.covariates:
-                yield name, self._covariate(self.covariates[name], window)
+                yield name, average_onto(self.covariates[name], self.tile.grid[window])[0]
             else:
                 yield name, store[name][window]
 
@@ -68,9 +67,7 @@ class FeatureReader:
             raise CanopyscaleError(f"{self.url} is unfinished. Run the features stage first.")
         return store
 
-    def _padded(
-        self, read: Callable[[Window], np.ndarray], window: Window, halo: int
-    ) -> np.ndarray:
+    def _padded(self, layer: zarr.Array, window: Window, halo: int) -> np.ndarray:
         """A window with `halo` more cells on every side, which are NaN beyond the grid."""
         sides = zip(window, self.tile.grid.shape, strict=True)
         reach = [(min(halo, side.start), min(halo, length - side.stop)) for side, length in sides]
@@ -78,19 +75,4 @@ class FeatureReader:
             slice(side.start - before, side.stop + after)
             for side, (before, after) in zip(window, reach, strict=True)
         )
-        return np.pad(read((rows, columns)), halo - np.array(reach), constant_values=np.nan)
-
-    def _covariate(self, url: str, window: Window) -> np.ndarray:
-        """Warped in whole chunks, because a warp's rounding depends on the extent it is given."""
-        rows, columns = (
-            slice(side.start // CHUNK * CHUNK, min(-(-side.stop // CHUNK) * CHUNK, length))
-            for side, length in zip(window, self.tile.grid.shape, strict=True)
-        )
-        grid = self.tile.grid[rows, columns]
-        values = np.empty(grid.shape.yx, np.float32)
-        for chunk in windows(grid.shape.yx, CHUNK):
-            values[chunk] = average_onto(url, grid[chunk])[0]
-        return values[
-            window[0].start - rows.start : window[0].stop - rows.start,
-            window[1].start - columns.start : window[1].stop - columns.start,
-        ]
+        return np.pad(layer[rows, columns], halo - np.array(reach), constant_values=np.nan)

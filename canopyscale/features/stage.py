@@ -16,7 +16,7 @@ from canopyscale.core.units import Part, Unit
 from canopyscale.features.definition import CLEAR_COUNT, FeatureDefinition
 from canopyscale.features.reduction import Reduction, encoding_of
 
-CHUNK = 256
+_CHUNK = 256
 _VERSION = 1
 _SHORT_SERIES = 10
 
@@ -40,10 +40,10 @@ def features_unit(
     def start() -> Iterator[Part]:
         names = (*definition.metrics, *definition.metrics_of(definition.layers))
         layers = dict.fromkeys(names, Layer("float32", np.nan)) | {CLEAR_COUNT: Layer("int32", -1)}
-        store.declare(tile.grid, layers, (CHUNK, CHUNK))
+        store.declare(tile.grid, layers, (_CHUNK, _CHUNK))
         band = source.array(definition.bands[0])
         needed = min_clear or (1 if band.shape[0] < _SHORT_SERIES else 3)
-        rows, columns = (CHUNK * math.ceil(length / CHUNK) for length in band.chunks[1:])
+        rows, columns = (_CHUNK * math.ceil(length / _CHUNK) for length in band.chunks[1:])
         for window in windows(tile.grid.shape.yx, (rows, columns)):
             work = partial(reduce_block, source, store, window, definition, needed)
             yield Part(window_name(window), work)
