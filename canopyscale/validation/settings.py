@@ -4,7 +4,9 @@ from typing import Literal, Self
 
 from pydantic import PositiveFloat, model_validator
 
-from canopyscale.core.settings import Section
+from canopyscale.core.settings import NameOrRaster, Section
+
+MOST_FOLDS = 200
 
 SplitName = Literal[
     "auto", "blocks", "groups", "buffered", "knndm", "systematic", "random", "given"
@@ -18,7 +20,7 @@ class ValidationSettings(Section):
     ----------
     split
         "auto" takes the given folds if there are any, else groups when there are enough, else
-        folds whose distances to the training data match the map's.
+        folds whose distances to the training data match the map's, or blocks without a map.
     folds
         How many folds; or the raster or column that holds each sample's fold.
     block_size
@@ -33,15 +35,15 @@ class ValidationSettings(Section):
     """
 
     split: SplitName = "auto"
-    folds: int | str = 5
+    folds: int | NameOrRaster = 5
     block_size: PositiveFloat | None = None
     buffer: PositiveFloat | None = None
     importance: Literal["auto", "removal", "permutation", "none"] = "auto"
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:
-        if isinstance(self.folds, int) and not 2 <= self.folds <= 100:
-            raise ValueError(f"folds = {self.folds} is out of range. Use 2 to 100 folds.")
+        if isinstance(self.folds, int) and not 2 <= self.folds <= MOST_FOLDS:
+            raise ValueError(f"folds = {self.folds} is out of range. Use 2 to {MOST_FOLDS}.")
         if isinstance(self.folds, str) and self.split not in ("auto", "given"):
             raise ValueError(
                 f'folds = {self.folds!r} names given folds, but split = "{self.split}". '
