@@ -15,10 +15,12 @@ import numpy as np
 from numba import uintp
 
 from canopyscale.core.jit import kernel
-from canopyscale.features.sorting import LANES, sort_lanes
+from canopyscale.features.sorting import LANES, LAST, key_of, sort_lanes, value_of
 
 _MISSING = np.float32(np.nan)
-_LAST = np.float32(np.inf)
+_INFINITY = np.float32(np.inf)
+# Many groups of lanes are loaded at once, since memory gives long runs of pixels much faster.
+_LOADED_ROWS = 8192
 
 
 class Operation(IntEnum):
@@ -46,62 +48,74 @@ def reduce_series(
     """Fill `out` (variables x fractions + 1, pixels); its last row counts the clear dates.
 
     `bands` are (dates, pixels) arrays, of which the first `len(fills)` are used. `registers` is
-    float32 working space, (registers + 1, dates x LANES); sorting happens in the last.
+    float32 working space, (registers + 1, (dates + RUN) x LANES); sorting happens in the last.
     """
     dates, pixels = bands[0].shape
-    series = np.full((len(fills), dates * LANES), _MISSING)
-    present = np.zeros(dates * LANES, np.uint8)
-    order = np.zeros((dates + 1) * LANES, np.uint32)
+    groups = max(1, min(_LOADED_ROWS // dates, 32))
+    # One date more than there are, which stays empty: lanes are padded from it.
+    series = np.full((groups, len(fills), (dates + 1) * LANES), _MISSING)
+    work = np.empty((3, (dates + 1) * LANES), np.uint32)
     for first in range(0, pixels, LANES):
-        lanes = min(LANES, pixels - first)
+        group = first // LANES % groups
+        if group == 0:
+            for band in range(len(fills)):
+                _load(bands[band], first, fills[band], series, band)
+        rows = _order_dates(
+            series[group], work[0], work[1], work[2], out[-1, first : first + LANES]
+        )
         for band in range(len(fills)):
-            _load(bands[band], first, lanes, fills[band], series[band])
-        rows = _pack(series, present, order, registers, out[-1, first : first + lanes])
+            _take(series[group, band], work[2], rows * LANES, registers[band])
         _run(steps, constants, fractions, registers, rows, out, first)
 
 
 @kernel
-def _load(band: np.ndarray, first: int, lanes: int, fill: float, series: np.ndarray) -> None:
-    for date in range(band.shape[0]):
-        for lane in range(lanes):
-            value = np.float32(band[date, uintp(first + lane)])
-            is_valid = (value != fill) & (abs(value) < _LAST)
-            series[uintp(date * LANES + lane)] = value if is_valid else _MISSING
+def _load(source: np.ndarray, first: int, fill: float, series: np.ndarray, band: int) -> None:
+    dates, pixels = source.shape
+    for date in range(dates):
+        for group in range(len(series)):
+            start = first + group * LANES
+            for lane in range(min(LANES, pixels - start)):
+                value = np.float32(source[date, uintp(start + lane)])
+                is_valid = (value != fill) & (abs(value) < _INFINITY)
+                series[group, band, uintp(date * LANES + lane)] = value if is_valid else _MISSING
 
 
 @kernel
-def _pack(
+def _order_dates(
     series: np.ndarray,
     present: np.ndarray,
+    place: np.ndarray,
     order: np.ndarray,
-    registers: np.ndarray,
     clear_counts: np.ndarray,
 ) -> int:
-    """Copy the dates on which any band is present to the front of the first registers.
+    """List in `order`, lane by lane, the cells that have any band, and then an empty cell.
 
     Returns how many rows the fullest lane takes. Dates with all bands are counted as clear.
     """
-    bands, size = series.shape
+    bands, empty = np.uint32(len(series)), np.uint32(len(order) - LANES)
     present[:] = 0
     for band in range(bands):
-        for cell in range(size):
+        for cell in range(empty):
             present[cell] += series[band, cell] == series[band, cell]
-    rows = 0
-    for lane in range(len(clear_counts)):
-        clear, front, back = 0, lane, lane + size - LANES
-        for cell in range(lane, size, LANES):
-            # Empty dates fill the back, and so pad the lane. Writing both ends saves a branch.
-            order[uintp(front)] = order[uintp(back)] = cell
-            count = present[uintp(cell)]
-            front += LANES * (count != 0)
-            back -= LANES * (count == 0)
-            clear += count == bands
-        clear_counts[lane] = clear
-        rows = max(rows, front // LANES)
-    for band in range(bands):
-        for cell in range(rows * LANES):
-            registers[band, cell] = series[band, order[cell]]
-    return rows
+    ends = np.arange(LANES).astype(np.uint32)
+    clear_counts[:] = 0
+    for start in range(0, empty, LANES):
+        for lane in range(len(ends)):
+            count = present[uintp(start + lane)]
+            place[uintp(start + lane)] = ends[lane] if count else empty
+            ends[lane] += LANES if count else 0
+        for lane in range(len(clear_counts)):
+            clear_counts[lane] += np.float32(present[uintp(start + lane)] == bands)
+    order[:] = empty
+    for cell in range(empty):
+        order[place[cell]] = cell
+    return ends.max() // LANES
+
+
+@kernel
+def _take(source: np.ndarray, order: np.ndarray, size: int, target: np.ndarray) -> None:
+    for cell in range(size):
+        target[cell] = source[order[cell]]
 
 
 @kernel
@@ -116,7 +130,7 @@ def _run(
 ) -> None:
     size, layer = rows * LANES, 0
     counts = np.empty(LANES, np.int32)
-    table = registers[-1]
+    table = registers[-1].view(np.int32)
     for step in range(len(steps)):
         operation, target = steps[step, 0], registers[steps[step, 1]]
         left, right = registers[steps[step, 2]], registers[steps[step, 3]]
@@ -174,13 +188,13 @@ def _ratio(numerator: float, denominator: float) -> float:
 
 @kernel
 def _missing_last(values: np.ndarray, rows: int, table: np.ndarray, counts: np.ndarray) -> None:
-    """Copy to `table` with infinity for what is missing, and count each lane's other values."""
+    """Copy to `table` as keys, `LAST` where missing, and count each lane's other values."""
     for cell in range(rows * LANES):
-        table[cell] = values[cell] if abs(values[cell]) < _LAST else _LAST
+        table[cell] = key_of(values[cell]) if abs(values[cell]) < _INFINITY else LAST
     counts[:] = 0
     for row in range(rows):
         for lane in range(len(counts)):
-            counts[lane] += table[uintp(row * LANES + lane)] < _LAST
+            counts[lane] += table[uintp(row * LANES + lane)] < LAST
 
 
 @kernel(inline="always")
@@ -189,6 +203,6 @@ def _interpolate(table: np.ndarray, lane: int, count: int, fraction: float) -> f
         return np.nan
     rank = (count - 1) * fraction
     below = int(rank)
-    low = np.float64(table[uintp(below * LANES + lane)])
-    high = np.float64(table[uintp(min(below + 1, count - 1) * LANES + lane)])
+    low = np.float64(value_of(table[uintp(below * LANES + lane)]))
+    high = np.float64(value_of(table[uintp(min(below + 1, count - 1) * LANES + lane)]))
     return low + (high - low) * (rank - below)

@@ -9,7 +9,7 @@ import numpy as np
 from canopyscale.core.grid import BANDS
 from canopyscale.features.formulas import Encoding, compile_formulas
 from canopyscale.features.percentiles import reduce_series
-from canopyscale.features.sorting import LANES
+from canopyscale.features.sorting import LANES, RUN
 
 # The kernel is compiled for each of these when it first meets it. Others are read as float32.
 _NATIVE_TYPES = tuple(map(np.dtype, ["int16", "uint16", "float32", "float64"]))
@@ -46,7 +46,9 @@ class Reduction:
         dates, *shape = bands[0].shape
         out = np.empty((self.layer_count, *shape), np.float32)
         steps, constants = compile_formulas(self.formulas, self.encodings)
-        registers = _aligned_zeros(max(steps[:, 1].max() + 1, len(bands)) + 1, dates * LANES)
+        registers = _aligned_zeros(
+            max(steps[:, 1].max() + 1, len(bands)) + 1, (dates + RUN) * LANES
+        )
         with np.errstate(over="ignore"):  # a fill beyond float32 becomes infinite, so missing
             fills = np.array([encoding.fill for encoding in self.encodings.values()], np.float32)
         fractions = np.array(self.percentiles, np.float64) / 100

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from canopyscale import CanopyscaleError, temporal_metrics
 from canopyscale.core.grid import BANDS
-from canopyscale.features.sorting import LANES, sort_lanes
+from canopyscale.features.sorting import LANES, RUN, sort_lanes
 
 DIMS = ("time", "y", "x")
 
@@ -57,10 +57,10 @@ def amazon_variables(cube):
 def test_the_network_sorts_any_number_of_rows():
     rng = np.random.default_rng(0)
     for rows in [*range(140), 255, 256, 257, 3001]:
-        table = rng.integers(0, rows + 1, (rows + 1, LANES)).astype(np.float32)
-        expected = np.vstack([np.sort(table[:rows], axis=0), table[rows:]])
+        table = rng.integers(0, rows + 1, (rows + RUN, LANES)).astype(np.int32)
+        expected = np.sort(table[:rows], axis=0)
         sort_lanes(table.ravel(), rows)
-        np.testing.assert_array_equal(table, expected)
+        np.testing.assert_array_equal(table[:rows], expected)
 
 
 @given(
