@@ -49,11 +49,11 @@ def locate_rows(
         shapes = _valid_shapes(table)
     elif columns := coordinate_columns(table, x, y, crs):
         east, north = (_coordinate_values(table, column) for column in columns)
+        if crs is None and columns[0] in usual_columns(table, _DEGREE_NAMES[0]):
+            crs = pyproj.CRS(LON_LAT)
         # Receivers and forms store 0, 0 when they have no position.
         known = np.isfinite(east + north) & (crs is None or (east != 0) | (north != 0))
         shapes = np.where(known, shapely.points(east, north), None)
-        if crs is None and columns[0] in usual_columns(table, _DEGREE_NAMES[0]):
-            crs = pyproj.CRS(LON_LAT)
     else:
         shapes = np.full(len(table), None)
     places = gpd.GeoSeries(shapes, index=table.index, crs=crs)

@@ -2,7 +2,7 @@
 
 Where the crew measured marked dominant trees in every plot, their mean height Hd tells the site,
 and one curve serves all plots: ln H = b0 + b1 / D + b2 ln Hd. Otherwise ln H is a straight line
-in 1/D, 1/√D or ln D, whichever fits best, moved to the level of each plot's measured trees.
+in 1/√D, moved to the level of each plot's measured trees.
 """
 
 import numpy as np
@@ -11,7 +11,6 @@ import pandas as pd
 _FEWEST_HEIGHTS = 3
 _FEWEST_PLOTS_FOR_SITE_CURVE = 5
 _DOMINANTS_PER_HECTARE = 100
-_SHAPES = (np.reciprocal, lambda diameter: diameter**-0.5, np.log)
 
 
 def complete_heights(trees: pd.DataFrame) -> pd.Series:
@@ -26,14 +25,15 @@ def complete_heights(trees: pd.DataFrame) -> pd.Series:
         coefficients = np.linalg.lstsq(design[measured], np.log(trees["height"][measured]))[0]
         estimates = pd.Series(np.exp(design @ coefficients), index=trees.index)
     else:
-        curves = (_plot_curves(trees, shape(trees["diameter"])) for shape in _SHAPES)
-        estimates = min(curves, key=lambda curve: ((curve - trees["height"]) ** 2).sum())
+        estimates = _plot_curves(trees)
     # The curve falls to zero for thin stems, yet a stem with a diameter reaches breast height.
     return trees["height"].fillna(estimates.clip(lower=1.3))
 
 
-def _plot_curves(trees: pd.DataFrame, size: pd.Series) -> pd.Series:
-    """Heights from a line in `size` with a common slope and a level for each plot."""
+def _plot_curves(trees: pd.DataFrame) -> pd.Series:
+    """Heights from lines with a common slope and a level for each plot."""
+    # In Amazon plots, 1/D gave 5% too little volume and ln D 7% too much; plantations fit all.
+    size = trees["diameter"] ** -0.5
     plot, log_height = trees["plot"], np.log(trees["height"])
     known = size.where(log_height.notna())
     overall_slope = _slope(known - known.mean(), log_height - log_height.mean())

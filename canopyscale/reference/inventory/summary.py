@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pydantic import ValidationError
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.reference.inventory.heights import complete_heights, dominant_heights
@@ -75,7 +74,7 @@ def summarise_plots(
     >>> plots[["stems", "basal_area", "dominant_height", "volume"]].round(1).to_numpy().tolist()
     [[200.0, 10.2, 22.0, 106.0]]
     """
-    settings = _with_options(settings or InventorySettings(), options)
+    settings = InventorySettings.checked((settings.model_dump() if settings else {}) | options)
     table = read_single(trees, sheet)
     rows, measured_columns = read_trees(table, settings)
     living = rows[rows["alive"]].assign(stems=10_000 / rows["area"])
@@ -103,15 +102,6 @@ def summarise_plots(
     plots = pd.concat([descriptions, places, stands], axis=1).reset_index(drop=True)
     plots.attrs["source"] = f"The plot summary of {table.attrs.get('source', 'the tree list')}"
     return plots
-
-
-def _with_options(settings: InventorySettings, options: dict[str, Any]) -> InventorySettings:
-    try:
-        return InventorySettings(**settings.model_dump() | options)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        subject = f"`{fault['loc'][0]}` is {fault['input']!r}: " if fault["loc"] else ""
-        raise CanopyscaleError(subject + fault["msg"].removeprefix("Value error, ")) from None
 
 
 def _tree_volumes(

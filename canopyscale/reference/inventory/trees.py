@@ -139,8 +139,11 @@ def _plot_numbers(table: pd.DataFrame, settings: InventorySettings) -> pd.Series
     if column is None:
         raise _required(table, "plot")
     names = filled_down(labels(table, column))
-    if names.isna().any():
-        raise cell_error(table, names.isna().idxmax(), column, "names no plot. Fill it in.")
+    # Spreadsheets show their errors as #REF! and the like.
+    if (
+        unnamed := names.fillna("").str.lower().str.fullmatch(r"|n/?a|nan|null|-|#.+[!?/].?")
+    ).any():
+        raise cell_error(table, unnamed.idxmax(), column, "names no plot. Fill it in.")
     enclosing = [other for other in usual_columns(table, ENCLOSING_NAMES) if other != column]
     plot = _numbered(names, *(_enclosing_labels(table, other, names) for other in enclosing))
 

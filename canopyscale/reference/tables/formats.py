@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from zipfile import BadZipFile
 
-import charset_normalizer
 import geopandas as gpd
 import pandas as pd
 import pyarrow.parquet as pq
 import pyogrio
+from bs4 import UnicodeDammit
 from pyogrio.errors import DataLayerError, DataSourceError
 
 from canopyscale.core.errors import CanopyscaleError, suggest
@@ -36,7 +36,7 @@ TableSource = Source | File | list[File] | pd.DataFrame
 def read_table(file: File | str | os.PathLike[str], sheet: str | None = None) -> pd.DataFrame:
     """Read one table; a vector file or GeoParquet gives a GeoDataFrame.
 
-    Titles, empty rows and closing totals are left out. The cells of a text file stay text until
+    Titles, empty rows and rows of totals are left out. The cells of a text file stay text until
     `numbers` or `labels` is asked for a column, so that plot "1.10" never becomes plot "1.1".
 
     Parameters
@@ -44,7 +44,7 @@ def read_table(file: File | str | os.PathLike[str], sheet: str | None = None) ->
     file
         A path or URL that ends in one of `TABLE_SUFFIXES`.
     sheet
-        A workbook's sheet (default: the first with content), or a GeoPackage's layer.
+        A workbook's sheet (default: the first with a table), or a GeoPackage's layer.
 
     Returns
     -------
@@ -113,12 +113,10 @@ def _read_text(file: File, sheet: str | None) -> pd.DataFrame:
         raise CanopyscaleError(
             f"{file.name} holds over {MAX_TEXT_BYTES // 10**6} MB of text. Save it as Parquet."
         )
-    decoded = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=100
-    ).best()
-    if decoded is None:
-        raise CanopyscaleError(f"{file.name} is not readable text. Save it as CSV UTF-8.")
-    text = io.StringIO(str(decoded).replace("\0", ""), newline=None)
+    if not content:
+        return pd.DataFrame()
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    text = io.StringIO((decoded or "").replace("\0", ""), newline=None)
     separator = _separator(list(islice(text, HEADER_SEARCH_ROWS)))
     text.seek(0)
     table = table_from_rows(_text_rows(text, separator, file.name), file.name, "line")
@@ -167,7 +165,7 @@ def _read_workbook(file: File, sheet: str | None) -> pd.DataFrame:
             pages[name].reset_dimensions()  # some programs state a wrong size
             source = f"{file.name} (sheet {name!r})"
             table = table_from_rows(enumerate(pages[name].values, 1), source, "row")
-            if not table.empty:
+            if len(table.columns) > 1 or sheet or name == visible[-1]:  # else a cover note
                 table.attrs["other_sheets"] = [other for other in visible if other != name]
                 return table
     return pd.DataFrame()

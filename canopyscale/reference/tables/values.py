@@ -55,7 +55,8 @@ def numbers(table: pd.DataFrame, name: str) -> pd.Series:
 def labels(table: pd.DataFrame, name: str) -> pd.Series:
     """The column called `name` as trimmed text, missing where a cell is empty."""
     text = table[find_column(table, name)].astype("string[pyarrow]").str.strip()
-    text = text.str.replace(r"^(\d+)[.,]0$", r"\1", regex=True).str.normalize("NFC")
+    text = text.str.replace(r"^(\d+)[.,]0$", r"\1", regex=True)
+    text = text if _is_ascii(text) else text.str.normalize("NFC")
     return text.mask(text == "").rename(name)
 
 
@@ -92,9 +93,13 @@ def _is_stored_number(cells: pd.Series) -> np.ndarray:
     return np.array([isinstance(cell, int | float | np.number) for cell in cells], bool)
 
 
+def _is_ascii(text: pd.Series) -> bool:
+    return not text.str.contains(r"[^ -~]").any()
+
+
 def _tidied(cells: pd.Series) -> pd.Series:
     text = cells.astype("string[pyarrow]").fillna("")
-    if text.str.contains(r"[^ -~]").any():  # no-break spaces, wide digits, the true minus sign
+    if not _is_ascii(text):  # no-break spaces, wide digits, the true minus sign
         text = text.str.normalize("NFKC").str.replace("\u2212", "-")
     text = text.str.strip().str.lower()
     return text.mask(text.isin(MISSING), "")
