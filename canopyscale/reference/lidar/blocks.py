@@ -44,6 +44,11 @@ class Block:
     def origin(self) -> np.ndarray:
         return np.array([self.column, self.row], dtype=float) * BLOCK - HALO
 
+    def is_in(self, regions: np.ndarray) -> np.ndarray:
+        """Which of the (n, 4) regions include this block."""
+        place = self.column, self.row
+        return ((regions[:, :2] <= place) & (regions[:, 2:] >= place)).all(axis=1)
+
     def batches(self) -> Iterator[tuple[int, np.ndarray]]:
         """Each batch's transect number and points. It can be called again and again."""
         yield from self.held
@@ -100,7 +105,7 @@ class BlockSorter(tempfile.TemporaryDirectory):
     def take_complete(self, awaited: np.ndarray) -> Iterator[Block]:
         """Hand over, then forget, the blocks outside all the (n, 4) regions still `awaited`."""
         for place in list(self.blocks):
-            if not ((awaited[:, :2] <= place) & (awaited[:, 2:] >= place)).all(axis=1).any():
+            if not self.blocks[place].is_in(awaited).any():
                 block = self.blocks.pop(place)
                 yield block
                 self.held_bytes -= sum(points.nbytes for _, points in block.held)

@@ -14,6 +14,7 @@ import pandas as pd
 import shapely
 from odc.geo.geobox import GeoBox
 
+from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.grid import LON_LAT
 from canopyscale.core.tiles import outline, reproject_shape
 from canopyscale.reference.lidar.blocks import SPAN, Block, BlockSorter, Region, blocks_reached
@@ -23,7 +24,7 @@ from canopyscale.reference.lidar.crs import Georeference
 from canopyscale.reference.lidar.footprint import flown
 from canopyscale.reference.lidar.patch import Patch
 from canopyscale.reference.lidar.survey import Survey, contiguous, degrees_spanning
-from canopyscale.reference.lidar.terrain import terrain_of
+from canopyscale.reference.lidar.terrain import NoProvidedGround, terrain_of
 
 _REACH = 1.5 * SPAN  # files further apart than a block's diagonal never share one
 _SMALL_JOB, _LARGE_JOB = 2_000_000, 1_000_000_000  # points: never cut, and cut at any price
@@ -158,7 +159,16 @@ def _measure_block(
     if not any(wanted.values()):
         return
     patch = Patch(block)
-    terrain, footprint = terrain_of(patch, ground), flown(patch.counts > 0)
+    try:
+        terrain = terrain_of(patch, ground)
+    except NoProvidedGround:
+        here = np.flatnonzero(block.is_in(job.reaches))
+        names = ", ".join(job.clouds[number].file.name for number in here[:9])
+        raise CanopyscaleError(
+            f'ground = "provided", but all or part of {names} has no ground points (class 2). '
+            'Use ground = "auto", which finds the ground where it is missing.'
+        ) from None
+    footprint = flown(patch.counts > 0)
     for name, cells in wanted.items():
         if cells:
             yield name, measure(cells, block, patch, terrain, footprint, percentile)

@@ -40,11 +40,11 @@ class Patch:
     def level_surface(self) -> np.ndarray:
         return np.zeros((*self.counts.shape, 3))
 
-    def lowest(self, surface: np.ndarray, floor: float = -np.inf) -> np.ndarray:
-        """In each cell, the last return that lies lowest on a surface, but above `floor`."""
+    def lowest(self, surface: np.ndarray) -> np.ndarray:
+        """In each cell, the last return that lies lowest on a surface."""
         lowest, heights = np.full(surface.shape, np.nan), np.full(self.counts.shape, np.inf)
         for points in self.batches:
-            _keep_lowest(points, self.corner, surface, floor, heights, lowest)
+            _keep_lowest(points, self.corner, surface, heights, lowest)
         return lowest
 
     def mean_between(self, surface: np.ndarray, floor: float, ceiling: float) -> np.ndarray:
@@ -93,14 +93,13 @@ def _keep_lowest(
     points: np.ndarray,
     corner: tuple[float, float],
     surface: np.ndarray,
-    floor: float,
     heights: np.ndarray,
     lowest: np.ndarray,
 ) -> None:
     for point in points:
         row, column, x, y, height = locate(point, corner, surface)
         rank = height + 1e-7 * x + 1e-10 * y  # ties must not fall to the order of the points
-        if (rank < heights[row, column]) & (height > floor) & (point.roles & LAST > 0):
+        if (rank < heights[row, column]) & (point.roles & LAST > 0):
             heights[row, column] = rank
             lowest[row, column, 0], lowest[row, column, 1], lowest[row, column, 2] = x, y, point.z
 

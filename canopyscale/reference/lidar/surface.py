@@ -21,20 +21,23 @@ _COARSER_SHARE = 1 / 32
 _MOMENTS = 9
 
 
-def fit_surface(points: np.ndarray) -> np.ndarray:
-    """For each cell (a, b, c), such that the surface is a + b x + c y. Needs at least one point."""
-    levels = [_moments(points)]
+def fit_surface(points: np.ndarray, chosen: np.ndarray, coarseness: int = 0) -> np.ndarray:
+    """For each cell (a, b, c), such that a + b x + c y is the surface through the chosen points.
+
+    Each step of `coarseness` doubles the side of the squares that share one plane.
+    """
+    levels = [_moments(points, chosen, coarseness)]
     while max(levels[-1].shape[:2]) > 1:
         levels.append(_coarsen(levels[-1]))
     for level in reversed(range(len(levels) - 1)):
         _add_share(levels[level + 1], levels[level])
-    return _planes(levels[0])
+    planes = np.empty_like(points)
+    _solve_planes(levels[0], coarseness, planes)
+    return planes
 
 
-def residuals(points: np.ndarray, surface: np.ndarray) -> np.ndarray:
-    """How far each cell's point lies above the surface."""
-    x, y, z = np.moveaxis(points, 2, 0)
-    return z - (surface[..., 0] + surface[..., 1] * x + surface[..., 2] * y)
+def has_point(points: np.ndarray) -> np.ndarray:
+    return ~np.isnan(points[..., 2])
 
 
 @kernel(inline="always")
@@ -63,14 +66,14 @@ def solve_plane(sums: np.ndarray) -> tuple[float, float, float]:
 
 
 @kernel
-def _moments(points: np.ndarray) -> np.ndarray:
-    rows, columns, _ = points.shape
-    sums = np.zeros((rows, columns, _MOMENTS))
+def _moments(points: np.ndarray, chosen: np.ndarray, level: int) -> np.ndarray:
+    rows, columns = chosen.shape
+    sums = np.zeros((((rows - 1) >> level) + 1, ((columns - 1) >> level) + 1, _MOMENTS))
     for row in range(rows):
         for column in range(columns):
-            x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
-            if not np.isnan(z):
-                add_moments(sums[row, column], x, y, z, 1.0)
+            if chosen[row, column]:
+                x, y, z = points[row, column, 0], points[row, column, 1], points[row, column, 2]
+                add_moments(sums[row >> level, column >> level], x, y, z, 1.0)
     return sums
 
 
@@ -100,11 +103,12 @@ def _add_share(coarse: np.ndarray, fine: np.ndarray) -> None:
 
 
 @kernel
-def _planes(sums: np.ndarray) -> np.ndarray:
-    rows, columns, _ = sums.shape
-    planes = np.empty((rows, columns, 3))
-    for row in range(rows):
-        for column in range(columns):
-            plane = planes[row, column]
-            plane[0], plane[1], plane[2] = solve_plane(sums[row, column])
-    return planes
+def _solve_planes(sums: np.ndarray, level: int, planes: np.ndarray) -> None:
+    rows, columns, _ = planes.shape
+    for i in range(sums.shape[0]):
+        for j in range(sums.shape[1]):
+            a, b, c = solve_plane(sums[i, j])
+            for row in range(i << level, min((i + 1) << level, rows)):
+                for column in range(j << level, min((j + 1) << level, columns)):
+                    planes[row, column, 0], planes[row, column, 1] = a, b
+                    planes[row, column, 2] = c
