@@ -4,7 +4,7 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,6 +85,13 @@ def find_files(source: Source, suffixes: tuple[str, ...] = ("",)) -> list[File]:
         kinds = f" ending in {', '.join(suffixes)}" if any(suffixes) else ""
         raise CanopyscaleError(f"No file{kinds} matches {redact(url)}. Check the path.")
     return sorted(files)
+
+
+def with_sidecars(files: Sequence[File]) -> list[File]:
+    """The files, and the others that make up each shapefile among them."""
+    stems = [file.url[:-3] for file in files if file.url.lower().endswith(".shp")]
+    parts = (".dbf", ".prj", ".cpg", ".shp")
+    return [*files, *find_files([f"{stem}[dpcsDPCS]??" for stem in stems], parts)]
 
 
 def _expand_glob(fs: fsspec.AbstractFileSystem, pattern: str) -> dict[str, dict[str, Any]]:

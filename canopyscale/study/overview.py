@@ -1,0 +1,4 @@
+Overview = object
+
+
+def overview_of(plan): ...
