@@ -15,8 +15,6 @@ from canopyscale.core.errors import CanopyscaleError
 
 RECORDS = ".canopyscale"  # the folder, inside an output folder, for what is not a result
 
-Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
 
 @dataclass(frozen=True, order=True)
 class File:
@@ -29,6 +27,9 @@ class File:
     @property
     def name(self) -> str:
         return posixpath.basename(redact(self.url))
+
+
+Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str] | File]
 
 
 def redact(text: str) -> str:
@@ -59,7 +60,10 @@ def find_files(source: Source, suffixes: tuple[str, ...] = ("",)) -> list[File]:
     taken. Finding nothing is an error.
     """
     if not isinstance(source, str | os.PathLike):
-        return sorted({file for each in source for file in find_files(each, suffixes)})
+        found = (
+            [each] if isinstance(each, File) else find_files(each, suffixes) for each in source
+        )
+        return sorted(set().union(*found))
     url = os.fspath(source)
     fs, path = filesystem(url)
     if fs.isfile(path):

@@ -1,6 +1,6 @@
 """The [reference] table of a study file."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
@@ -58,6 +58,17 @@ class ReferenceSettings(Section):
     predictors: Names = ()
     inventory: InventorySettings | None = None
     gedi: GediSettings = GediSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _share_plot_area(cls, given: Any) -> Any:
+        if (
+            isinstance(given, dict)
+            and "plot_area" in given
+            and isinstance(given.get("inventory"), dict)
+        ):
+            return given | {"inventory": {"plot_area": given["plot_area"]} | given["inventory"]}
+        return given
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:

@@ -209,7 +209,8 @@ class Plots(Source):
             keep=list(columns.values()),
             numeric=settings.predictors,
             located=not settings.predictors,
-            **{key: getattr(settings, key) for key in ("x", "y", "crs", "sheet", "inventory")},
+            inventory=settings.inventory,
+            **{key: getattr(settings, key) for key in ("x", "y", "crs", "sheet")},
         )
         plots = plots.assign(**{role: plots[name] for role, name in columns.items()})
         return plots[[*settings.target, *settings.predictors, *columns, "geometry"]]

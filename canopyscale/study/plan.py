@@ -20,7 +20,8 @@ from canopyscale.reference.sources import Plots
 from canopyscale.study.inputs import Inputs, imagery_for
 from canopyscale.study.settings import StudySettings
 
-# TMP from canopyscale.validation.experiment.stage import experiment_unit
+# TMP from canopyscale.validation.experiment.stage import experiment_unit, residual_diagnostics_unit
+from canopyscale.validation.feature_patterns import feature_diagnostics_unit
 from canopyscale.validation.samples import SampleSet
 from canopyscale.validation.stage import candidates_of, model_unit, validation_unit
 
@@ -139,6 +140,13 @@ class Plan:
         if design is None or self.sample_set is None:
             return None
         return experiment_unit(self.output, self.sample_set, design, self.settings.seed)
+
+    @cached_property
+    def diagnostics(self) -> list[Unit]:
+        if self.experiment is None or self.sample_set is None:
+            return []
+        builders = residual_diagnostics_unit, feature_diagnostics_unit
+        return [build(self.output, self.sample_set, self.experiment) for build in builders]
 
     def models(self) -> Iterator[Model]:
         """The selected model of each target, and the other candidates once those are known."""

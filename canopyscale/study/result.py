@@ -35,8 +35,8 @@ class Result:
     computed: dict[str, int]
 
     def __repr__(self) -> str:
-        table = [self._shown_scores().to_string(index=False, na_rep="")] * (not self.scores.empty)
-        return "\n\n".join(filter(None, [*table, "\n".join(self.notes), self._locations()]))
+        table = "" if self.scores.empty else self._shown_scores().to_string(index=False, na_rep="")
+        return "\n\n".join(filter(None, [table, "\n".join(self.notes), self._locations()]))
 
     def _repr_html_(self) -> str:
         table = "" if self.scores.empty else self._shown_scores().to_html(index=False, na_rep="")

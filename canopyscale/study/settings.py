@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Self
 
-from pydantic import NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.settings import Location, Section
@@ -18,6 +18,7 @@ from canopyscale.models.settings import ModelSettings
 from canopyscale.reference.settings import ReferenceSettings
 
 # TMP from canopyscale.validation.experiment.settings import ExperimentSettings
+from canopyscale.validation.experiment.settings import ExperimentSettings
 from canopyscale.validation.settings import ValidationSettings
 
 
@@ -38,12 +39,12 @@ class StudySettings(Section):
     seed: NonNegativeInt = 0
     keep_cubes: bool = True
     area: AreaSettings = AreaSettings()
-    imagery: dict[str, ImagerySettings] = {}
+    imagery: dict[str, ImagerySettings] = Field(default_factory=dict)
     features: FeatureSettings = FeatureSettings()
     reference: ReferenceSettings | None = None
     model: ModelSettings = ModelSettings()
     validation: ValidationSettings = ValidationSettings()
-    experiment: dict | None = None
+    experiment: ExperimentSettings | None = None
     map: MapSettings = MapSettings()
 
     @model_validator(mode="before")

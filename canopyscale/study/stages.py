@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.tasks import thread_count
 from canopyscale.core.units import Unit
 from canopyscale.mapping.mosaic import mosaic_unit
 from canopyscale.mapping.stage import map_unit
 from canopyscale.mapping.zones import zones_unit
 from canopyscale.study.plan import Plan
+from canopyscale.study.reporting import report_unit
 from canopyscale.validation.stage import scores_unit
 
 _THREADS_PER_CUBE = 32
@@ -62,7 +64,7 @@ def _experiment(plan: Plan) -> Iterator[Step]:
 
 
 def _diagnostics(plan: Plan) -> Iterator[Step]:
-    yield Step([])
+    yield Step(plan.diagnostics)
 
 
 def _model(plan: Plan) -> Iterator[Step]:
@@ -84,7 +86,9 @@ def _maps(plan: Plan) -> Iterator[Step]:
 
 
 def _report(plan: Plan) -> Iterator[Step]:
-    yield Step([])
+    earlier = [stage for stage in STAGES if stage not in ("cubes", "features", "report")]
+    upstream = [*plan.features.values(), *(u for stage in earlier for u in units_of(plan, stage))]
+    yield Step([report_unit(plan, fingerprint([unit.fingerprint for unit in upstream]))])
 
 
 STAGES: dict[str, Callable[[Plan], Iterator[Step]]] = {
