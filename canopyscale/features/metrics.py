@@ -10,9 +10,9 @@ import xarray as xr
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.features.definition import CLEAR_COUNT, FeatureDefinition
 from canopyscale.features.neighbourhood import window_statistics
-from canopyscale.features.presets import checked_percentiles, find_preset
 from canopyscale.features.reduction import Reduction, encoding_of
 from canopyscale.features.settings import FeatureSettings
+from canopyscale.features.undecoded import undecoded
 
 # The most that a task holds of all bands through all dates.
 _BLOCK_BYTES = 384 * 2**20
@@ -56,11 +56,10 @@ def temporal_metrics(
             f"The cube is a {type(cube).__name__}. Pass a Dataset with one variable per band, "
             'for example from `.to_dataset("band")`.'
         )
-    find_preset(preset)
-    chosen = None if percentiles is None else checked_percentiles(percentiles)
-    settings = FeatureSettings(preset=preset, percentiles=chosen)
+    settings = FeatureSettings.checked({"preset": preset, "percentiles": percentiles})
     definition = FeatureDefinition.of(settings, [str(name) for name in cube.data_vars])
-    bands = _time_first(cube[list(definition.bands)])
+    bands = cube[list(definition.bands)]
+    bands = _time_first(bands.assign({name: undecoded(bands[name].variable) for name in bands}))
     encodings = {name: encoding_of(bands[name].attrs) for name in definition.bands}
     _require_reflectance(bands, definition)
     reduction = Reduction(tuple(definition.formulas.values()), definition.percentiles, encodings)

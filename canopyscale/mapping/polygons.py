@@ -42,7 +42,7 @@ def read_polygons(location: str) -> "GeoDataFrame":
     shapes = np.array(table.geometry if hasattr(table, "crs") else [], dtype=object)
     if not (shapely.get_dimensions(shapes) == 2).any():
         raise CanopyscaleError(
-            f"{redact(location)} holds no polygons. Give a GeoPackage, shapefile or GeoJSON of areas."
+            f"{redact(location)} holds no polygons. Give a GeoPackage or shapefile of areas."
         )
     if table.crs is None:
         raise CanopyscaleError(f"{redact(location)} has no CRS. Assign the right one in a GIS.")
@@ -52,8 +52,8 @@ def read_polygons(location: str) -> "GeoDataFrame":
     for row in np.flatnonzero(~np.isin(shapely.get_type_id(shapes), (3, 6))):  # no (multi)polygon
         parts = shapely.get_parts(shapes[row])
         shapes[row] = shapely.union_all([shapely.Polygon(), *parts[shapely.area(parts) > 0]])
-    table[table.geometry.name] = shapes
-    return table.set_crs(table.crs)
+    table.geometry.array[:] = shapes
+    return table
 
 
 class Polygons:

@@ -165,8 +165,8 @@ def _provenance(
         return provenance
     return provenance | {
         "target": predictor.target,
-        "imagery": predictor.imagery,
+        **predictor.candidate._asdict(),
         "features": predictor.definition,
-        "interval": predictor.error_model and predictor.error_model.level,
+        "interval": predictor.intervals and float(predictor.intervals.level),
         **source.provenance,
     }

@@ -10,7 +10,7 @@ from canopyscale.mapping.layers import PREDICTION
 from canopyscale.validation.zonal_error import ErrorModel
 
 # The cells whose pairs stand for all pairs of a zone when its errors' correlation is averaged.
-_SAMPLE_SIZE = 256
+_SAMPLE_SIZE = 128
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from canopyscale import CanopyscaleError, temporal_metrics
 from canopyscale.core.grid import BANDS
 from canopyscale.features.sorting import LANES, RUN, sort_lanes
+from canopyscale.features.undecoded import undecoded
 
 DIMS = ("time", "y", "x")
 
@@ -172,3 +173,14 @@ def test_one_date_needs_no_time_dimension():
 def test_mistakes_are_explained(change, options, message):
     with pytest.raises(CanopyscaleError, match=message):
         temporal_metrics(change(make_cube()), **options)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_zarr_cube_is_read_undecoded_unless_it_was_changed(tmp_path, zarr_format):
+    cube = make_cube()
+    xr.decode_cf(cube).to_zarr(tmp_path, zarr_format=zarr_format, consolidated=False)
+    opened = xr.open_zarr(tmp_path, consolidated=False)
+    assert undecoded(opened.red.variable).dtype == np.int16
+    xr.testing.assert_identical(temporal_metrics(opened).compute(), temporal_metrics(cube))
+    for changed in (opened.isel(x=slice(None, None, -1)), opened * 2, opened.drop_encoding()):
+        assert_percentiles(temporal_metrics(changed), amazon_variables(changed), (25, 50, 75), 3e-6)
