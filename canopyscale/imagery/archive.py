@@ -10,17 +10,18 @@ import shapely
 from odc.geo.geobox import GeoBox
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.core.folder import Folder, safe_name
+from canopyscale.core.folder import Folder
 from canopyscale.core.mgrs import CELL_SIZE
 from canopyscale.core.tiles import Tile
 from canopyscale.imagery.area import AreaSettings
+from canopyscale.imagery.catalogues import Search
 from canopyscale.imagery.products import ANGLE_LAYERS
 from canopyscale.imagery.reading import Day, Reader
 from canopyscale.imagery.recipe import Recipe
 from canopyscale.imagery.scenes import Scene, footprint_of, ground_size
 from canopyscale.imagery.selection import require_lenders, select_scenes
 from canopyscale.imagery.settings import ImagerySettings
-from canopyscale.imagery.sources import Search, list_source
+from canopyscale.imagery.sources import list_source
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,15 +157,17 @@ def open_archives(
     require_lenders(settings)
     region = area.region()
     region = within.envelope if region is None and within is not None else region
-    listings = {}
-    for name, table in settings.items():
-        pins = output and output / f".canopyscale/catalogue/{safe_name(name)}"
-        listings[name] = list_source(table, Search(region, pins, refresh, pin))
-    everything = [scene for listing in listings.values() for scene in listing.scenes]
+    search = Search(region, output and output / ".canopyscale/searches", refresh, pin)
+    listings = {name: list_source(table, search) for name, table in settings.items()}
+    twins = [scene for listing in listings.values() for scene in listing.scenes]
+    for table in settings.values():
+        if table.angles_from:
+            level_1 = table.model_copy(update={"source": table.angles_from, "level": "l1"})
+            twins += list_source(level_1, search).scenes
     archives = {}
     for name, table in settings.items():
         listing = listings[name]
-        scenes, recipe, level = select_scenes(listing, table, everything)
+        scenes, recipe, level = select_scenes(listing, table, twins)
         archives[name] = Archive(
             table.label,
             tuple(scenes),

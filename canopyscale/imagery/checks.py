@@ -15,7 +15,8 @@ from canopyscale.imagery.scenes import Scene, UnreadableScene
 from canopyscale.imagery.skipping import Skipper
 from canopyscale.imagery.user_cubes import UserCube
 
-_SCENES_SAMPLED = 24
+_SCENES_SAMPLED, _ENOUGH_VALUES = 100, 32
+_USUAL_FILLS = (32767, 65535)
 _BRIGHTEST_MEDIAN, _DARKEST_PEAK = 1.5, 0.002
 
 
@@ -94,25 +95,28 @@ def require_reflectance(scenes: list[Scene], recipe: Recipe) -> None:
 
 
 def _sample_windows(shape: tuple[int, int]) -> list[Window]:
-    """A few windows, from the middle outwards."""
+    """A few windows spread over a raster, starting in the middle."""
     blocks = list(windows(shape, 256))
-    return list(
-        {i: blocks[i] for i in (len(blocks) * k // 9 for k in (4, 2, 6, 3, 5, 1, 7, 0, 8))}.values()
-    )
+    spread = dict.fromkeys(len(blocks) * ninth // 9 for ninth in (4, 2, 6, 3, 5, 1, 7, 0, 8))
+    return [blocks[index] for index in spread]
 
 
 def _judge(stored: np.ndarray, scaling: tuple[float, float, float], name: str) -> bool:
-    """Raise if the values are no reflectance. Returns whether there were any to judge."""
+    """Raise if the values are no reflectance. Returns whether there were enough to judge."""
     nodata, scale, offset = scaling
-    values = stored.astype(float)
-    values = values[(values != nodata) & (values > 0) & (values < 1e9)] * scale + offset
-    if not values.size:
+    numbers = stored.astype(float)
+    is_data = (
+        (numbers != nodata) & (numbers > 0) & (numbers < 1e9) & ~np.isin(numbers, _USUAL_FILLS)
+    )
+    values = numbers[is_data] * scale
+    if values.size <= min(_ENOUGH_VALUES, stored.size // 4):
         return False
-    if np.median(values) > _BRIGHTEST_MEDIAN:
-        raise unscaled(name, float(np.median(values)))
-    if np.abs(values - offset).max() < _DARKEST_PEAK and scale != 1:
+    if (typical := float(np.median(values)) + offset) > _BRIGHTEST_MEDIAN:
+        raise unscaled(name, typical)
+    if values.max() < _DARKEST_PEAK:
         raise CanopyscaleError(
-            f"{name} looks scaled twice: with scale = {scale:g} its reflectance is at most "
-            f"{values.max():.2g}. Its values are reflectance already, so set scale = 1."
+            f"{name} looks scaled twice: with scale = {scale:g} its reflectance spans only "
+            f"{values.max():.2g}. Set `scale` so that it is between 0 and 1 (scale = 1 for "
+            "values that already are)."
         )
     return True

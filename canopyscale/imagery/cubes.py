@@ -60,7 +60,7 @@ def cube_unit(output: Folder, name: str, archive: Archive, tile: Tile) -> Unit |
     store = RasterStore(output.url(f"{unit_name}.zarr"))
     reader = archive.reader(tile.grid)
     layout = Layout.of(archive, len(days), reader.factor)
-    shared = fingerprint(_ALGORITHM_VERSION, tile.grid, reader, layout, archive.level)
+    shared = fingerprint(_ALGORITHM_VERSION, tile.grid, reader.identity, layout, archive.level)
 
     def start() -> Iterator[Part]:
         layers = {role: Layer("int16", FILL, step) for role, step in archive.recipe.steps.items()}

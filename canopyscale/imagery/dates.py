@@ -34,7 +34,7 @@ _SPELLINGS = (
     r"%Y%m%d(?:\d{4}|\d{6})?",
     "%Y~%b~D",
     "D~%b~%Y",
-    "%b~D-~%Y",
+    r"%b~D(?!\d)~%Y",
     "X-Z-%Y",
     r"%Y~(?:doy|d)?~%j(?!k?m)",
     r"(?=\d{8})XZ%Y",
@@ -54,7 +54,7 @@ class Period(NamedTuple):
 
 
 def periods_in(paths: Sequence[str], date_format: str | None = None) -> list[Period | None]:
-    """The date in each file's name, or else in the name of one of the two folders above it."""
+    """The date in each file's name, or in the folders above it if those tell more files apart."""
     if date_format:
         return _periods(paths, [_compile(re.escape(date_format), _FIELDS)])
     day_first, month_first = (
@@ -80,9 +80,14 @@ def _compile(spelling: str, fields: dict[str, str]) -> re.Pattern[str]:
 
 
 def _periods(paths: Sequence[str], patterns: list[re.Pattern[str]]) -> list[Period | None]:
-    in_names = [list(_find(path.rpartition("/")[2], patterns)) for path in paths]
-    if not any(in_names):
-        in_names = [list(_find("-".join(path.split("/")[-3:-1]), patterns)) for path in paths]
+    in_names = _choose([list(_find(path.rpartition("/")[2], patterns)) for path in paths])
+    in_folders = _choose(
+        [list(_find("-".join(path.split("/")[-4:-1]), patterns)) for path in paths]
+    )
+    return max(in_names, in_folders, key=lambda periods: len({*periods} - {None}))
+
+
+def _choose(in_names: list[list[Period]]) -> list[Period | None]:
     # A date that all names share, such as the day of an export, yields to one that varies.
     dated = [found for found in in_names if found]
     choices = range(min(map(len, dated), default=0))

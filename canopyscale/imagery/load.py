@@ -8,7 +8,6 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import pydantic
 import shapely
 import xarray as xr
 from odc.geo.geobox import GeoBox
@@ -26,9 +25,17 @@ from canopyscale.imagery.products import FILL
 from canopyscale.imagery.reading import Day, Reader
 from canopyscale.imagery.scenes import footprint_of
 from canopyscale.imagery.settings import ImagerySettings
-from canopyscale.imagery.tiling import crop, lattice_size, lay_tiles, no_scene, on_lattice, own_grid
+from canopyscale.imagery.tiling import (
+    TOUCHED,
+    crop_to_area,
+    lattice_size,
+    lay_tiles,
+    no_scene,
+    on_lattice,
+    own_grid,
+)
 
-_VALUES_PER_COLUMN = 2**24
+_VALUES_PER_COLUMN = 2**25
 
 
 def load_imagery(
@@ -75,7 +82,7 @@ def load_imagery(
         One float32 variable (time, y, x) per band, backed by Dask.
     """
     tables = _tables(source, bands=bands, scale=scale, **settings)
-    area = _validated(AreaSettings, tiles=tile or (), resolution=resolution)
+    area = AreaSettings.checked({"tiles": tile or (), "resolution": resolution})
     outline = None if aoi is None else read_outline(aoi)
     grid = None if like is None else _grid_like(like, area, outline)
     within = outline if grid is None else footprint_of(grid)
@@ -90,23 +97,14 @@ def load_imagery(
 
 def _tables(source: Any, mask_from: Any = None, **settings: Any) -> dict[str, ImagerySettings]:
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
-    table = _validated(ImagerySettings, source=sources, **settings)
+    table = ImagerySettings.checked(dict(source=sources, **settings))
     if mask_from is None:
         return {"imagery": table}
-    lender = _validated(ImagerySettings, source=mask_from, start=table.start, end=table.end)
+    lender = ImagerySettings.checked({"source": mask_from, "start": table.start, "end": table.end})
     return {
         "imagery": table.model_copy(update={"mask_from": "lender"}),
         "lender": lender.model_copy(update={"mask": table.mask}),
     }
-
-
-def _validated(section: Any, **values: Any) -> Any:
-    try:
-        return section(**values)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        where = f"{first['loc'][0]} = {first['input']!r}: " if first["loc"] else ""
-        raise CanopyscaleError(where + first["msg"].removeprefix("Value error, ")) from None
 
 
 def _grid_like(like: Any, area: AreaSettings, outline: shapely.Geometry | None) -> GeoBox:
@@ -125,9 +123,7 @@ def _choose_grid(
 ) -> tuple[str | None, GeoBox]:
     """The grid, and the name of its HLS tile if it lies in one."""
     if not area.tiles and (own := own_grid([archive], area.resolution)) is not None:
-        if outline is not None:
-            here = reproject_shape(outline & footprint_of(own), LON_LAT, own.crs)
-            own = crop(own, here.bounds) if here.area else None
+        own = own if outline is None else crop_to_area(own, outline)
         if own is None:
             raise no_scene(archive)
         return None, own
@@ -141,7 +137,7 @@ def _choose_grid(
         )
     crs = f"EPSG:{32601 + int((outline.centroid.x + 180) // 6)}"
     size = lattice_size([archive], area.resolution)
-    return None, on_lattice(reproject_shape(outline, LON_LAT, crs).bounds, crs, size, margin=0)
+    return None, on_lattice(reproject_shape(outline, LON_LAT, crs).bounds, crs, size, TOUCHED)
 
 
 def _dataset(archive: Archive, days: list[Day], grid: GeoBox) -> xr.Dataset:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 import rasterio
@@ -16,7 +16,7 @@ from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.files import redact
 from canopyscale.core.grid import Window
 from canopyscale.core.mgrs import tile_grid
-from canopyscale.imagery.access import open_asset, read_bytes
+from canopyscale.imagery.access import Contents, open_contents
 from canopyscale.imagery.mtl import read_calibration
 from canopyscale.imagery.nbar import c_factors
 from canopyscale.imagery.pixels import paint
@@ -24,6 +24,7 @@ from canopyscale.imagery.placement import place
 from canopyscale.imagery.products import ANGLE_LAYERS, ANGLE_STEP, ANGLES, FILL, REFLECTANCE_STEP
 from canopyscale.imagery.recipe import Recipe, is_unflagged
 from canopyscale.imagery.scenes import Asset, Scene, UnreadableScene, footprint_of
+from canopyscale.imagery.tiff_tiles import has_archive_layout, read_tiles
 
 _LEAST_BLOCK = 256
 _RIGHT_ANGLE = 90 / ANGLE_STEP
@@ -35,16 +36,17 @@ class OpenScene(ExitStack):
     def __init__(self, scene: Scene, recipe: Recipe) -> None:
         super().__init__()
         self.scene, self.recipe = scene, recipe
-        self._rasters: dict[Asset, rasterio.DatasetReader] = {}
+        self._files: dict[Asset, tuple[rasterio.DatasetReader, Contents]] = {}
 
     def raster(self, role: str) -> rasterio.DatasetReader:
+        return self._open(role)[0]
+
+    def _open(self, role: str) -> tuple[rasterio.DatasetReader, Contents]:
         file = self.scene.assets[role]._replace(band=1)
-        if file not in self._rasters:
-            try:
-                self._rasters[file] = self.enter_context(open_asset(file))
-            except CanopyscaleError as error:
-                raise UnreadableScene(str(error)) from None
-        return self._rasters[file]
+        if file not in self._files:
+            contents = Contents(file)
+            self._files[file] = self.enter_context(open_contents(contents)), contents
+        return self._files[file]
 
     def grid(self, role: str) -> GeoBox:
         raster, name = self.raster(role), str(self.scene.assets[role])
@@ -52,15 +54,22 @@ class OpenScene(ExitStack):
             return _granule_grid(raster, self.scene.tile, name)
         return file_grid(raster, self.recipe.crs, name)
 
-    def read(self, role: str, window: Window, dtype: Any = None) -> np.ndarray:
-        asset, bounds = self.scene.assets[role], FileWindow.from_slices(*window)
+    def read(self, role: str, window: Window) -> np.ndarray:
+        asset, (raster, contents) = self.scene.assets[role], self._open(role)
+        values = (
+            read_tiles(raster, contents, window) if has_archive_layout(raster, contents) else None
+        )
         try:
-            return self.raster(role).read(asset.band, window=bounds, out_dtype=dtype)
+            if values is None:
+                values = raster.read(asset.band, window=FileWindow.from_slices(*window))
         except RasterioError as error:
-            reason = error.__cause__ or error
-            raise UnreadableScene(
-                redact(f"Cannot decode {asset}, which is damaged or cut short: {reason}")
-            ) from None
+            reason = (
+                f"Cannot decode {asset}, which is damaged or cut short: {error.__cause__ or error}"
+            )
+            contents.failure = contents.failure or UnreadableScene(redact(reason))
+        if values is None or contents.failure:
+            raise contents.failure from None
+        return values
 
     def read_onto(self, role: str, grid: GeoBox, outside: int) -> np.ndarray:
         """A QA or angle band, whose pixels need not be those of the reflectance."""
@@ -152,13 +161,13 @@ class _Bands:
         if scene.product.family == "l1":
             metadata = scene.assets["metadata"]
             numbers = [scene.product.suffixes[band][1:] for band in self.recipe.bands]
-            calibration = read_calibration(read_bytes(metadata), numbers, str(metadata))
+            calibration = read_calibration(bytes(Contents(metadata).read()), numbers, str(metadata))
             self.scalings = [(0.0, *pair) for pair in calibration.scales]
             self.sun_zenith = calibration.sun_zenith
 
     def paint(self, window: Window, clear: np.ndarray, surface: np.ndarray, where: Window) -> None:
         scene, corner = self.files.scene, (where[0].start, where[1].start)
-        stored = [self.files.read(band, window, np.float32) for band in self.recipe.bands]
+        stored = [self.files.read(band, window) for band in self.recipe.bands]
         if scene.product.family == "plain":
             clear &= self._is_data(window, stored)
         angles = {
@@ -170,7 +179,7 @@ class _Bands:
         for layer, (nodata, scale, offset) in enumerate(self.scalings):
             numbers = stored[layer]
             if gains is not None:
-                numbers = np.where(numbers == nodata, np.nan, numbers * scale + offset)
+                numbers = np.where(numbers == nodata, np.nan, numbers * np.float32(scale) + offset)
                 numbers *= gains[layer]
                 nodata, scale, offset = math.nan, 1, 0
             scaling = (nodata, scale / REFLECTANCE_STEP, offset / REFLECTANCE_STEP)
@@ -214,6 +223,9 @@ def paint_layer(
     """Paint one band, given its nodata, and its scale and offset to the cube's units."""
     with np.errstate(over="ignore"):  # the nodata of float64 files is beyond float32
         nodata, scale, offset = np.array(scaling).astype(np.float32)
+        if stored.dtype not in (np.int16, np.uint16):  # each type compiles the kernel again
+            stored = stored.astype(np.float32, copy=False)
+    stored = np.ascontiguousarray(stored)
     if too_large := paint(stored, clear, nodata, scale, offset, layer, *corner):
         plausible = stored[clear & (stored != nodata) & (np.abs(stored) < 32767)]
         if too_large > 64 and plausible.size > 64 and np.median(plausible) * scale + offset > 32767:
@@ -234,7 +246,7 @@ def _clear_parts(clear: np.ndarray, window: Window, block: tuple[int, int]) -> I
         _block_edges(span, size * math.ceil(_LEAST_BLOCK / size))
         for span, size in zip(window, block, strict=True)
     )
-    for top, bottom in zip(row_edges, row_edges[1:], strict=False):
+    for top, bottom in pairwise(row_edges):
         wanted = np.logical_or.reduceat(clear[top:bottom].any(axis=0), column_edges[:-1])
         changes = np.flatnonzero(np.diff(wanted, prepend=False, append=False))
         for first, last in changes.reshape(-1, 2):

@@ -39,7 +39,7 @@ def paint(
             number = np.float32(numbers[column])
             value = np.rint(number * scale + offset)
             is_data = is_clear[column] & (number != nodata)
-            fits = is_data & (value > np.float32(FILL)) & (value <= np.float32(_LARGEST))
+            fits = is_data & (value > np.float32(FILL)) & (value < np.float32(_LARGEST))
             new = np.int16(np.int32(value if fits else np.float32(FILL)))
             old = cells[column]
             cells[column] = new if old == FILL else old
@@ -52,21 +52,35 @@ def paint(
 def coarsen(canvas: np.ndarray, factor: int, needed: int, cells: np.ndarray) -> None:
     """Average squares of `factor` pixels that hold at least `needed` values; halves round up."""
     width = canvas.shape[1]
-    sums, counts = np.empty(width, np.int32), np.empty(width, np.int32)
+    sums, counts = np.empty(width, np.int32), np.empty(width, np.int16)
+    totals, numbers = np.empty(cells.shape[1]), np.empty(cells.shape[1], np.int32)
     for row in range(cells.shape[0]):
         sums[:], counts[:] = 0, 0
         for line in range(row * factor, (row + 1) * factor):
             pixels = canvas[line]
             for column in range(width):
-                is_data = pixels[column] != FILL
-                sums[column] += pixels[column] if is_data else 0
-                counts[column] += is_data
-        for column in range(cells.shape[1]):
-            total, count = 0, 0
-            for inner in range(np.uint64(column * factor), np.uint64((column + 1) * factor)):
-                total += sums[inner]
-                count += counts[inner]
-            cells[row, column] = np.floor(total / count + 0.5) if count >= needed else FILL
+                sums[column] += pixels[column] if pixels[column] != FILL else 0
+                counts[column] += pixels[column] != FILL
+        if factor == 3:  # a constant stride vectorises, and 30 m to 90 m is the usual case
+            _add_runs(sums, counts, 3, totals, numbers)
+        else:
+            _add_runs(sums, counts, factor, totals, numbers)
+        means = cells[row]
+        for column in range(len(means)):
+            mean = np.int32(np.floor(totals[column] / max(numbers[column], 1) + 0.5))
+            means[column] = mean if numbers[column] >= needed else FILL
+
+
+@kernel(inline="always")
+def _add_runs(
+    sums: np.ndarray, counts: np.ndarray, length: int, totals: np.ndarray, numbers: np.ndarray
+) -> None:
+    for run in range(len(totals)):
+        total, number = 0.0, 0
+        for inner in range(length):
+            total += sums[np.uint64(run * length + inner)]
+            number += counts[np.uint64(run * length + inner)]
+        totals[run], numbers[run] = total, number
 
 
 @kernel

@@ -10,17 +10,18 @@ from odc.geo.geobox import GeoBox
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.grid import BANDS
-from canopyscale.imagery.access import open_asset
+from canopyscale.imagery.access import Contents, open_contents
 from canopyscale.imagery.dates import Period, periods_in
 from canopyscale.imagery.painting import file_grid
 from canopyscale.imagery.products import HLS, LANDSAT, PLAIN, role_named
-from canopyscale.imagery.scenes import Asset, Scene, UnreadableScene
+from canopyscale.imagery.scenes import Asset, Scene
 from canopyscale.imagery.settings import ImagerySettings
 from canopyscale.imagery.skipping import Skipper
 
 _UNDATED = Period(datetime.date(1970, 1, 1), 0)
 _WORDS = re.compile(
-    r"(?<![a-z])(qa_pixel|swir[-_]?\d\d?|nir(?:08)?|blue|green|red|fmask|qa)(?![a-z])"
+    r"(?<![a-z])(?:qa_pixel|swir[-_]?\d\d?|nir(?:08)?|blue|green|red|fmask|qa"
+    r"|(?:sr_)?b(?:and)?_?(?P<number>\d\d?)a?(?!\d))(?![a-z])"
 )
 # Band codes mean different things on different sensors: each table is known by a telling code.
 _CODES = {
@@ -42,13 +43,23 @@ class _Header:
 def plain_scenes(
     assets: Sequence[Asset], settings: ImagerySettings, skipper: Skipper
 ) -> list[Scene]:
-    """Scenes from the files' names and headers. Single-band files that name no band are strays."""
+    """Scenes from the files' names and headers.
+
+    Strays are ignored: single-band files that name no band, and undated files that do not fit.
+    """
     periods = dict(
         zip(assets, periods_in([str(a) for a in assets], settings.date_format), strict=True)
     )
     wanted = [asset for asset, p in periods.items() if p is None or settings.includes(p.start)]
     headers = skipper.map(lambda asset: _read_header(asset, settings.crs), wanted)
-    layers = {header: _layers(header, settings.bands) for header in headers}
+    numbered = _numbered_bands(headers, settings.bands)
+    layers = {}
+    for header in headers:
+        try:
+            layers[header] = _layers(header, settings.bands, numbered)
+        except CanopyscaleError:
+            if periods[header.asset] or not any(periods.values()):
+                raise
     if headers and not any(role in BANDS for roles in layers.values() for role in roles):
         raise _unnamed_bands(headers[0], settings.bands)
 
@@ -74,24 +85,41 @@ def plain_scenes(
 
 
 def _read_header(asset: Asset, crs: str | None) -> _Header:
-    try:
-        with open_asset(asset) as raster:
-            try:
-                return _Header(asset, raster.descriptions, file_grid(raster, crs, str(asset)))
-            except CanopyscaleError as error:
-                return _Header(asset, raster.descriptions, error)
-    except CanopyscaleError as error:
-        raise UnreadableScene(str(error)) from None
+    with open_contents(Contents(asset)) as raster:
+        try:
+            return _Header(asset, raster.descriptions, file_grid(raster, crs, str(asset)))
+        except CanopyscaleError as error:
+            return _Header(asset, raster.descriptions, error)
 
 
-def _layers(header: _Header, bands: tuple[str, ...] | None) -> dict[str, Asset]:
+def _band_word(header: _Header) -> re.Match[str] | None:
+    """Where the name of a single-band file says which band it is."""
+    words = list(_WORDS.finditer(header.asset.name.lower()))
+    return words[-1] if words and len(header.descriptions) == 1 else None
+
+
+def _numbered_bands(headers: list[_Header], bands: tuple[str, ...] | None) -> dict[str, str]:
+    """Numbers such as B4 differ between sensors, so `bands` names them, in ascending order."""
+    words = filter(None, map(_band_word, headers))
+    codes = sorted({(int(word["number"]), word[0]) for word in words if word["number"]})
+    names = [name for name in bands or () if role_named(name) not in PLAIN.flags]
+    return (
+        dict(zip((code for _, code in codes), names, strict=True))
+        if len(codes) == len(names)
+        else {}
+    )
+
+
+def _layers(
+    header: _Header, bands: tuple[str, ...] | None, numbered: dict[str, str]
+) -> dict[str, Asset]:
     """The role of each band of a file that has one."""
     described = _described_roles(header.descriptions)
     named = [role_named(name) for name in bands or ()]
-    if len(described) == 1:
-        words = _WORDS.findall(header.asset.name.lower())
-        lone = named[0] if len(named) == 1 else None
-        roles = [(role_named(words[-1]) if words else described[0]) or lone]
+    if word := _band_word(header):
+        roles = [role_named(numbered.get(word[0], word[0])) or described[0]]
+    elif len(described) == 1:
+        roles = [described[0] or (named[0] if len(named) == 1 else None)]
     elif bands is None or (any(described) and set(named) <= set(described) - {None}):
         roles = described
     elif len(named) == len(described):
@@ -128,9 +156,8 @@ def _unnamed_bands(header: _Header, bands: tuple[str, ...] | None) -> Canopyscal
 def _scene_name(header: _Header) -> str:
     """The file's name without its ending, and without its band if it holds just one."""
     stem = header.asset.name.rpartition(".")[0]
-    words = list(_WORDS.finditer(stem.lower())) if len(header.descriptions) == 1 else []
-    if words:
-        stem = stem[: words[-1].start()].rstrip("-_. ") + stem[words[-1].end() :]
+    if word := _band_word(header):
+        stem = stem[: word.start()].rstrip("-_. ") + stem[word.end() :]
     return stem.strip("-_. ")
 
 

@@ -3,7 +3,7 @@
 import datetime
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -41,6 +41,12 @@ class Reader:
     recipe: Recipe
     factor: int
     lender: Recipe | None = None
+
+    @property
+    def identity(self) -> list[object]:
+        """What the values depend on. Allowing skips after a failure must not redo finished work."""
+        recipes = filter(None, (self.recipe, self.lender))
+        return [self.factor, *(replace(recipe, skip_unreadable=False) for recipe in recipes)]
 
     def read(self, days: Sequence[Day], grid: GeoBox) -> tuple[np.ndarray, list[str]]:
         """The cube's int16 values, (layers, days, h, w), and the names of the scenes skipped."""

@@ -1,7 +1,6 @@
 """Scenes as planning knows them: where their files are, and what ground they cover."""
 
 import datetime
-import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,8 +14,10 @@ from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.files import File, redact
 from canopyscale.core.frame import earth_centred
 from canopyscale.core.grid import LON_LAT, transform_points
-from canopyscale.core.tiles import outline
 from canopyscale.imagery.products import Product
+
+# The edge of a unit square, with enough points to bend in another CRS.
+_UNIT_RING = shapely.get_coordinates(shapely.box(0, 0, 1, 1).segmentize(1 / 16)).T
 
 
 class UnreadableScene(CanopyscaleError):
@@ -34,21 +35,26 @@ class Asset(NamedTuple):
         Counted from 1 in a raster file; the position in time in a Zarr cube.
     member
         The name, first byte and length of the file, when `url` is a .tar bundle that holds it.
+    token_url, item_url
+        Where a worker gets a token for `url`: from a token service, or with a fresh STAC item.
     """
 
     url: str
     version: str = ""
     band: int = 1
+    size: int | None = None
     member: tuple[str, int, int] | None = None
+    token_url: str | None = None
+    item_url: str | None = None
 
     @classmethod
     def of(cls, file: File) -> "Asset":
-        return cls(file.url, f"{file.size}-{file.version}")
+        return cls(file.url, f"{file.size}-{file.version}", size=file.size)
 
     @property
     def name(self) -> str:
         path = self.member[0] if self.member else self.url
-        return posixpath.basename(path.partition("?")[0] if "://" in path else path)
+        return (path.partition("?")[0] if path.startswith("http") else path).rpartition("/")[2]
 
     def __str__(self) -> str:
         return redact(self.url) + (f"/{self.member[0]}" if self.member else "")
@@ -68,8 +74,6 @@ class Scene:
         Its pixels, unless only a catalogue has described them; their outline in degrees.
     days
         How long a composite's period is, from `date`. It is 0 for an image of unknown date.
-    item_url
-        Where a catalogue that signs its own addresses gives fresh ones.
     """
 
     name: str
@@ -80,7 +84,6 @@ class Scene:
     grid: GeoBox | None = None
     footprint: shapely.Geometry | None = None
     days: int = 1
-    item_url: str | None = None
 
     def place(self, grid: GeoBox) -> None:
         self.grid, self.footprint = grid, footprint_of(grid)
@@ -95,12 +98,14 @@ class Scene:
 @lru_cache(maxsize=4096)
 def footprint_of(grid: GeoBox) -> shapely.Geometry:
     """The outline of a grid in degrees, in two parts if it crosses the antimeridian."""
-    shape = outline(grid, LON_LAT)
-    if not np.isfinite(shape.bounds).all() or max(np.abs(shape.bounds[1::2])) > 90.01:
+    columns, rows = _UNIT_RING * [[grid.width], [grid.height]]
+    lon, lat = transform_points(*apply(grid.affine, columns, rows), grid.crs, LON_LAT)
+    if not np.abs(lat).max() < 90.01:
         raise CanopyscaleError(
             f"A raster with bounds {tuple(grid.boundingbox)} lies off the Earth in its CRS. "
             "Assign the right CRS."
         )
+    shape = shapely.polygons(np.column_stack([lon, lat]))
     return shape if grid.crs.geographic else split_at_antimeridian(shape)
 
 

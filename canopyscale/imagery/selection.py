@@ -12,7 +12,7 @@ from canopyscale.imagery.products import ANGLE_LAYERS, ANGLES, DEFAULT_FLAGS, ro
 from canopyscale.imagery.recipe import Recipe
 from canopyscale.imagery.scenes import Scene, UnreadableScene
 from canopyscale.imagery.settings import ImagerySettings
-from canopyscale.imagery.sources import Listing, Search, list_source
+from canopyscale.imagery.sources import Listing
 
 # For these families the user, not a product table, says what the numbers mean.
 _USERS_OWN = ("plain", "cube")
@@ -45,9 +45,6 @@ def select_scenes(
     if product.family not in _USERS_OWN:
         scenes = latest_versions(scenes, needed)
     if product.family == "l2" and (recipe.nbar or recipe.angles):
-        if settings.angles_from:
-            elsewhere = ImagerySettings(source=settings.angles_from)
-            twins = twins + list_source(elsewhere, Search()).scenes
         scenes = _with_angles(scenes, twins)
 
     complete = []
@@ -80,7 +77,7 @@ def _in_period(listing: Listing, settings: ImagerySettings) -> list[Scene]:
     period = f" from {settings.start or 'its start'} to {settings.end or 'its end'}"
     raise CanopyscaleError(
         f"{settings.label} has no scene{period if settings.start or settings.end else ''}"
-        f"{' in the area' if listing.searched else ''}. Check `source`, `start`, `end` and the area."
+        f"{' in the area' if listing.searched else ''}. Check `source`, the period and the area."
     )
 
 

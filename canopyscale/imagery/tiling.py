@@ -26,6 +26,9 @@ _PIXELS_PER_TILE = 3840
 _DISTORTION = 0.05
 # In cells. Bounds that came through degrees and back are off by less.
 _SLACK = 1e-4
+# How many cells beyond some bounds a centre may lie: to keep only whole cells, those whose
+# centres are inside, or all that are touched.
+WHOLE, CENTRED, TOUCHED = 2 * _SLACK - 0.5, 0.0, 0.5 - 2 * _SLACK
 
 
 def lay_tiles(
@@ -37,33 +40,33 @@ def lay_tiles(
 ) -> tuple[dict[str, GeoBox], dict[str, GeoBox]]:
     """The grid and the footprint of each tile that has imagery in the area, by name."""
     own = None if named else own_grid(archives, resolution)
-    if own is None:
-        footprints = _hls_footprints(archives, area, named)
-        size = lattice_size(archives, resolution)
-        wholes = {
-            name: on_lattice(each.boundingbox, each.crs, size) for name, each in footprints.items()
-        }
-    else:
-        side = max(1, round(_PIXELS_PER_TILE * archives[0].pixel_size / cell_size(own) / 64)) * 64
-        blocks = {
-            f"r{w[0].start // side}c{w[1].start // side}": w for w in windows(own.shape.yx, side)
-        }
-        footprints = {name: own[window] for name, window in blocks.items()}
-        wholes = {name: crop(own, each.boundingbox, halo) for name, each in footprints.items()}
+    footprints = _hls_footprints(archives, area, named) if own is None else _cut(own, archives[0])
     grids = {}
     for name, footprint in footprints.items():
-        grid = wholes[name]
         scenes = [scene for archive in archives for scene in archive.scenes_on(footprint, name)]
-        if grid is not None and own is None:
-            grid = _crop_to_scenes(grid, scenes)
-        if grid is not None and area is not None:
-            here = reproject_shape(area & footprint_of(footprint), LON_LAT, grid.crs)
-            grid = crop(grid, here.bounds, halo) if here.area else None
-        if grid is not None and scenes:
+        if own is None:
+            size = lattice_size(archives, resolution)
+            whole = on_lattice(footprint.boundingbox, footprint.crs, size, WHOLE)
+            grid = _crop_to_scenes(whole, scenes) if min(whole.shape) > 0 else None
+        else:
+            grid = crop(own, footprint.boundingbox, CENTRED + halo) if scenes else None
+        if grid and area is not None:
+            grid = area.intersects(footprint_of(footprint)) and crop_to_area(grid, area, halo)
+        if grid:
             grids[name] = grid
     if not grids:
         raise no_scene(archives[0])
     return grids, {name: footprints[name] for name in grids}
+
+
+def _cut(grid: GeoBox, archive: "Archive") -> dict[str, GeoBox]:
+    """A plain grid in pieces about as large as HLS tiles, named by row and column."""
+    factor = max(1, round(cell_size(grid) / archive.pixel_size))
+    side = max(1, _PIXELS_PER_TILE // factor)
+    return {
+        f"r{rows.start // side}c{columns.start // side}": grid[rows, columns]
+        for rows, columns in windows(grid.shape.yx, side)
+    }
 
 
 def no_scene(archive: "Archive") -> CanopyscaleError:
@@ -88,7 +91,7 @@ def own_grid(archives: Sequence["Archive"], resolution: float | None) -> GeoBox 
     left, _, _, top = outline(first, first.crs).bounds
     lattice = GeoBox((1, 1), Affine(abs(a), 0, left, 0, -abs(e), top), first.crs)
     bounds = shapely.total_bounds([outline(grid, first.crs) for grid in counts])
-    fine = _cells(lattice, *_span(lattice, bounds, margin=-0.5))
+    fine = _cells(lattice, *_span(lattice, bounds, CENTRED))
     if min(fine.shape) < factor:
         raise CanopyscaleError(
             f"resolution = {resolution:g} is coarser than the whole of {archives[0].source}."
@@ -155,7 +158,7 @@ def _covered(shapes: np.ndarray, area: shapely.Geometry | None) -> shapely.Geome
 def _one_if_enough(
     footprints: dict[str, GeoBox], ground: shapely.Geometry, scene: Scene
 ) -> dict[str, GeoBox]:
-    """Ground that fits in one tile takes just that: of the scene's zone if possible, and deepest."""
+    """Ground that fits in one tile takes just that one, in the scene's own zone if possible."""
     merits = {}
     for name, footprint in footprints.items():
         if footprint_of(footprint).intersects(ground):
@@ -176,41 +179,39 @@ def _crop_to_scenes(grid: GeoBox, scenes: Iterable[Scene]) -> GeoBox | None:
     if not len(points):
         return None
     x, y = transform_points(points[:, 0], points[:, 1], LON_LAT, grid.crs)
-    return crop(grid, (x.min(), y.min(), x.max(), y.max()), margin=-0.5)
+    return crop(grid, (x.min(), y.min(), x.max(), y.max()), CENTRED)
 
 
-def on_lattice(bounds: Bounds, crs: object, size: float, margin: float = -1) -> GeoBox | None:
-    """Cells on multiples of `size`: those wholly inside the bounds, or with margin 0 all touched."""
+def on_lattice(bounds: Bounds, crs: object, size: float, reach: float) -> GeoBox:
+    """The cells on multiples of `size` that bounds reach."""
     lattice = GeoBox((1, 1), Affine(size, 0, 0, 0, -size, 0), crs)
-    top, bottom, left, right = _span(lattice, bounds, margin)
-    return _cells(lattice, top, bottom, left, right) if top < bottom and left < right else None
+    return _cells(lattice, *_span(lattice, bounds, reach))
 
 
-def crop(grid: GeoBox, bounds: Bounds, margin: float = 0) -> GeoBox | None:
-    """The cells that bounds touch, and `margin` more; with -0.5, those whose centres they hold."""
-    top, bottom, left, right = _span(grid, bounds, margin)
-    top, bottom, left, right = (
-        max(top, 0),
-        min(bottom, grid.height),
-        max(left, 0),
-        min(right, grid.width),
-    )
-    return grid[top:bottom, left:right] if top < bottom and left < right else None
+def crop(grid: GeoBox, bounds: Bounds, reach: float = TOUCHED) -> GeoBox | None:
+    """The cells of a grid that bounds reach, if any."""
+    top, bottom, left, right = _span(grid, bounds, reach)
+    top, left = max(top, 0), max(left, 0)
+    bottom, right = min(bottom, grid.height), min(right, grid.width)
+    return _cells(grid, top, bottom, left, right) if top < bottom and left < right else None
 
 
-def _span(grid: GeoBox, bounds: Bounds, margin: float) -> tuple[int, int, int, int]:
-    """The first and the after-last row, then column. A margin of -1 keeps whole cells only."""
+def crop_to_area(grid: GeoBox, area: shapely.Geometry, halo: int = 0) -> GeoBox | None:
+    """The cells of a grid within `halo` of the bounds of an area in degrees, if any."""
+    here = reproject_shape(area & footprint_of(grid), LON_LAT, grid.crs)
+    return crop(grid, here.bounds, TOUCHED + halo) if here.area else None
+
+
+def _span(grid: GeoBox, bounds: Bounds, reach: float) -> tuple[int, int, int, int]:
+    """The first and the after-last row, then column, whose centres are within reach of bounds."""
     a, _, c, _, e, f = grid.affine[:6]
     left, bottom, right, top = bounds
-    span: list[int] = []
-    for low, high in (((top - f) / e, (bottom - f) / e), ((left - c) / a, (right - c) / a)):
-        if margin == -1:
-            span += [math.ceil(low - _SLACK), math.floor(high + _SLACK)]
-        elif margin < 0:
-            span += [math.ceil(low - 0.5 - _SLACK), math.ceil(high - 0.5 - _SLACK)]
-        else:
-            span += [math.floor(low - margin + _SLACK), math.ceil(high + margin - _SLACK)]
-    return span[0], span[1], span[2], span[3]
+    edges = ((top - f) / e, (bottom - f) / e, (left - c) / a, (right - c) / a)
+    top, bottom, left, right = (
+        math.ceil(edge + side * reach - 0.5 - _SLACK)
+        for edge, side in zip(edges, (-1, 1, -1, 1), strict=True)
+    )
+    return top, bottom, left, right
 
 
 def _cells(lattice: GeoBox, top: int, bottom: int, left: int, right: int) -> GeoBox:

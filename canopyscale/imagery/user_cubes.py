@@ -139,6 +139,5 @@ class CubeSlab:
         with self.placement.surface(canvas) as surface:
             for layer, (role, step) in zip(surface, self.recipe.steps.items(), strict=True):
                 nodata, scale, offset = self.cube.scaling(role, self.recipe)
-                stored = np.ascontiguousarray(self.stored[role][index], np.float32)
-                scaling = (nodata, scale / step, offset / step)
+                stored, scaling = self.stored[role][index], (nodata, scale / step, offset / step)
                 paint_layer(stored, clear, scaling, layer, self.placement.corner, self.cube.name)
