@@ -19,8 +19,7 @@ from canopyscale.reference import stage as sampling
 from canopyscale.reference.sources import Plots
 from canopyscale.study.inputs import Inputs, imagery_for
 from canopyscale.study.settings import StudySettings
-
-# TMP from canopyscale.validation.experiment.stage import experiment_unit, residual_diagnostics_unit
+from canopyscale.validation.experiment.stage import experiment_unit, residual_diagnostics_unit
 from canopyscale.validation.feature_patterns import feature_diagnostics_unit
 from canopyscale.validation.samples import SampleSet
 from canopyscale.validation.stage import candidates_of, model_unit, validation_unit

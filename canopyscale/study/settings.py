@@ -16,8 +16,6 @@ from canopyscale.imagery.settings import ImagerySettings
 from canopyscale.mapping.settings import MapSettings
 from canopyscale.models.settings import ModelSettings
 from canopyscale.reference.settings import ReferenceSettings
-
-# TMP from canopyscale.validation.experiment.settings import ExperimentSettings
 from canopyscale.validation.experiment.settings import ExperimentSettings
 from canopyscale.validation.settings import ValidationSettings
 
