@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from odc.geo.geobox import GeoBox
+from rasterio.enums import Resampling
 from rasterio.warp import reproject
 
 from canopyscale.core.rasters import open_raster, raster_grid
@@ -46,4 +47,6 @@ def _read_reduced(url: str, band: int | str, factor: int) -> tuple[np.ndarray, G
         if band not in numbers:
             return None
         shape = tuple(math.ceil(length / factor) for length in file.shape)
-        return file.read(numbers[band], out_shape=shape), raster_grid(file).zoom_to(shape)
+        # A mean has a value wherever any pixel does, so no gap opens between tiles.
+        values = file.read(numbers[band], out_shape=shape, resampling=Resampling.average)
+        return values, raster_grid(file).zoom_to(shape)
