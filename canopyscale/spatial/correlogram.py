@@ -142,7 +142,7 @@ def _point_sums(values: np.ndarray, tree: PointTree, edges: np.ndarray) -> list[
 
 
 def _shuffle(count: int, seed: int, values: np.ndarray, *how: Any) -> list[np.ndarray]:
-    """Moran's I for `count` shuffles. `how` is a function of the values, and its other arguments."""
+    """Moran's I for `count` shuffles. `how` is a function that sums up, and its arguments."""
     seeds = [derive_seed(seed, "permutation", index) for index in range(count)]
     size = int(np.clip(_VALUES_PER_TASK // values.size, 1, 50))
     batches = [seeds[start : start + size] for start in range(0, count, size)]

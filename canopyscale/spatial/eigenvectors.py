@@ -138,7 +138,7 @@ def _sum_decays(
         x, y, z = targets[0, row], targets[1, row], targets[2, row]
         for landmark in range(len(decays)):
             decays[landmark] = squared_distance(landmarks, landmark, x, y, z)
-        to_covariances(decays, EXPONENTIAL, range_, 1.0)
+        to_covariances(decays, EXPONENTIAL, 1 / range_**2, 1.0)
         for column in range(len(weights)):
             total = 0.0
             for landmark in range(len(decays)):

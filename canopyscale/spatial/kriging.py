@@ -6,23 +6,27 @@ from numpy.typing import ArrayLike
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.tasks import parallel_map
-from canopyscale.spatial.kriging_kernels import (
-    Model,
-    System,
-    apply_system,
-    krige_locally,
-    new_panel,
-    solve_system,
-)
+from canopyscale.spatial.kriging_global import GlobalSystem
+from canopyscale.spatial.kriging_local import krige_locally
+from canopyscale.spatial.kriging_model import Model
+from canopyscale.spatial.nearest import nearest
 from canopyscale.spatial.point_tree import PointTree
-from canopyscale.spatial.points import as_axes, as_positions, as_samples, merge_duplicates
-from canopyscale.spatial.variogram_model import GAUSSIAN, Variogram
+from canopyscale.spatial.points import (
+    as_axes,
+    as_positions,
+    as_samples,
+    is_located,
+    merge_duplicates,
+)
+from canopyscale.spatial.variogram_model import Variogram
 
 MAX_GLOBAL_SAMPLES = 10_000
-MAX_NEIGHBORS = 1_000
+MAX_NEIGHBORS = 500
 
 _TARGETS_PER_TASK = 2**18
-_NEIGHBORS_PER_BATCH = 2**21
+_NEIGHBORS_PER_BATCH = 2**20
+# With fewer samples, using all of them is just another local system.
+_LEAST_GLOBAL_SAMPLES = 65
 
 
 def krige(
@@ -120,73 +124,53 @@ class Kriger:
         self.tree = PointTree.of(places)
         self.place_of_row = np.argsort(self.tree.rows)[place_of_row]
         self.values = np.bincount(self.place_of_row, numbers) / np.bincount(self.place_of_row)
-        self.mean = mean
-        self.use(variogram)
-
-    def use(self, variogram: Variogram) -> None:
-        """Change the variogram, keeping the samples."""
-        self._model = _scaled_model(variogram, self.values, self.mean)
-        self.variogram = variogram
-        self._global_system = None
-        if self.neighbors == len(self.values):
-            system = System.empty(self.neighbors)._replace(axes=self.tree.axes, values=self.values)
-            solve_system(system, self._model, new_panel(self.neighbors))
-            self._global_system = system
+        self.variogram, self.mean = variogram, mean
+        self._model = Model.of(variogram, self.values, mean)
+        self._system = None
+        if self.neighbors == len(self.values) >= _LEAST_GLOBAL_SAMPLES:
+            self._system = GlobalSystem.solve(self.tree.axes, self.values, self._model)
 
     def predict(self, targets: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The estimate and the kriging variance at each target."""
-        estimate, variance = self._krige(targets, outputs=2)
+        estimate, variance = self._krige(targets, wants_variance=True)
         return estimate, variance * self.variogram.sill
 
     def estimate(self, targets: ArrayLike) -> np.ndarray:
-        """The same estimates as `predict` gives, sooner."""
-        return self._krige(targets, outputs=1)[0]
+        """The same estimates as `predict` gives; much sooner when all samples are used."""
+        return self._krige(targets, wants_variance=False)[0]
 
     def leave_out(self, places: np.ndarray) -> np.ndarray:
         """Rows of estimates and variances at these indices of `values`, each from the others."""
         if len(self.values) < 2:
             raise CanopyscaleError("Cross-validation needs samples at two places or more.")
-        if self._global_system:
-            results = _leave_out_globally(self._global_system)[:, places]
+        if self._system:
+            results = self._system.leave_out()[:, places]
         else:
             batches = self._batches(places)
-            results = np.hstack([self._locally(self.tree.axes.take(b, 1), 2, b) for b in batches])
+            results = np.hstack([self._locally(self.tree.axes.take(b, 1), b) for b in batches])
         results[1] *= self.variogram.sill
         return results
 
-    def _krige(self, targets: ArrayLike, outputs: int) -> np.ndarray:
-        places = as_positions(targets, "targets", self.dimensions)
-        results = np.full((outputs, len(places)), np.nan)
-        located = np.flatnonzero(np.isfinite(places).all(axis=1))
-        for rows in self._batches(located):
-            if self._global_system:
-                results[:, rows] = self._globally(as_axes(places[rows]), outputs)
+    def _krige(self, targets: ArrayLike, wants_variance: bool) -> np.ndarray:
+        axes = as_axes(as_positions(targets, "targets", self.dimensions))
+        results = np.full((2, axes.shape[1]), np.nan)
+        for rows in self._batches(np.flatnonzero(is_located(axes))):
+            if self._system:
+                results[:, rows] = self._system.krige(axes.take(rows, 1), wants_variance)
             else:
-                nearby = PointTree.of(places[rows])  # tree order keeps successive targets close
-                results[:, rows[nearby.rows]] = self._locally(nearby.axes, outputs)
+                nearby = PointTree.of(axes.take(rows, 1).T)  # keeps successive targets close
+                rows = rows[nearby.rows]
+                results[0, rows], results[1, rows] = self._locally(nearby.axes)
         return results
 
     def _batches(self, rows: np.ndarray) -> list[np.ndarray]:
-        size = _NEIGHBORS_PER_BATCH // max(self.neighbors, 32)
+        size = _NEIGHBORS_PER_BATCH // int(np.clip(self.neighbors, 32, MAX_NEIGHBORS))
         return [rows[start : start + size] for start in range(0, len(rows), size)]
 
-    def _globally(self, targets: np.ndarray, outputs: int) -> np.ndarray:
-        results = np.empty((outputs, targets.shape[1]))
-        panel, everyone = new_panel(self.neighbors), np.arange(targets.shape[1])
-        apply_system(self._global_system, self._model, panel, targets, everyone, results)
-        return results
-
-    def _locally(
-        self, targets: np.ndarray, outputs: int, excluded: np.ndarray | None = None
-    ) -> np.ndarray:
-        neighbors = self.tree.nearest(targets, self.neighbors, excluded)
-        # Equal sets have equal hashes. A collision only costs a second factorisation.
-        multipliers = np.random.default_rng(0).integers(2**31, size=self.neighbors, dtype=np.int32)
-        order = np.argsort(np.einsum("ij,j->i", neighbors, multipliers))
-        results = np.empty((outputs, len(order)))
-        workspace = System.empty(self.neighbors), self._model, new_panel(self.neighbors)
-        krige_locally(self.tree.axes, self.values, *workspace, targets, neighbors, order, results)
-        return results
+    def _locally(self, targets: np.ndarray, excluded: np.ndarray | None = None) -> np.ndarray:
+        count = min(self.neighbors, len(self.values) - (excluded is not None))
+        neighbors = nearest(self.tree, targets, count, excluded)
+        return krige_locally(self.tree.axes, self.values, self._model, targets, neighbors)
 
 
 def _predict_block(targets: np.ndarray, kriger: Kriger) -> tuple[np.ndarray, np.ndarray]:
@@ -204,34 +188,3 @@ def _neighbor_count(neighbors: int | None, places: int) -> int:
             "further samples get almost no weight."
         )
     return count
-
-
-def _scaled_model(variogram: Variogram, values: np.ndarray, mean: float | None) -> Model:
-    if not isinstance(variogram, Variogram):
-        raise CanopyscaleError(f"`variogram` is {variogram!r}. Use Variogram or fit_variogram.")
-    if mean is not None and not np.isfinite(mean):
-        raise CanopyscaleError(f"`mean` is {mean}. Use a number, or None for ordinary kriging.")
-    misfit_limit = np.inf
-    if variogram.code == GAUSSIAN and variogram.nugget < 0.01 * variogram.sill:
-        # This model bends as far as it must to pass through every sample. Where the samples are
-        # rougher than it allows (the misfit should be about the sill), it gets a nugget.
-        misfit_limit = 2 * max(variogram.sill, float(values.var()))
-    return Model(
-        variogram.code,
-        variogram.range or 1.0,
-        variogram.partial_sill / (variogram.sill or 1.0),
-        np.nan if mean is None else float(mean),
-        misfit_limit,
-    )
-
-
-def _leave_out_globally(system: System) -> np.ndarray:
-    """All leave-one-out results from the diagonal of the one system's inverse."""
-    from scipy.linalg.lapack import dtrtri
-
-    factor = system.factor.copy()
-    np.fill_diagonal(factor, 1 / factor.diagonal())
-    inverse, _ = dtrtri(factor.T, overwrite_c=True)
-    precision = np.einsum("ij,ij->i", inverse, inverse)
-    precision -= system.scalars[1] * (inverse @ system.ones) ** 2
-    return np.array([system.values - system.weights / precision, 1 / precision])

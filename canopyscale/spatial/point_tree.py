@@ -1,9 +1,8 @@
-"""A k-d tree whose searches start from the previous target's answer.
+"""A k-d tree for the kernels, in plain arrays.
 
 The tree is balanced and implicit: node i has children 2i and 2i + 1, and the points are stored in
 tree order. Each node keeps its tight bounding box, which prunes well even for targets far from
-every point. Nearby targets have almost the same neighbours, so the previous set gives a bound that
-leaves little to search. Ties go to the lower index, so the answer never depends on that start.
+every point. Leaves start at multiples of eight, so that each eight points in a row lie together.
 """
 
 from typing import NamedTuple
@@ -13,7 +12,7 @@ import numpy as np
 from canopyscale.core.jit import kernel
 from canopyscale.spatial.points import as_axes
 
-_LEAF_SIZE = 16
+_LEAF_SIZE = 8
 
 
 class PointTree(NamedTuple):
@@ -33,21 +32,6 @@ class PointTree(NamedTuple):
         _build(*tree)
         return tree
 
-    def nearest(
-        self, targets: np.ndarray, count: int, excluded: np.ndarray | None = None
-    ) -> np.ndarray:
-        """The `count` points nearest to each of (3, m) targets, as rows of rising indices.
-
-        `excluded` names one point for each target that it may not use. The search is quickest
-        when successive targets lie close together.
-        """
-        found = np.empty((targets.shape[1], count), np.int32)
-        if excluded is None:
-            excluded = np.full(len(found), -1)
-        is_chosen = np.zeros(len(self.rows), np.bool_)
-        _search(self.axes, self.spans, self.boxes, targets, excluded, is_chosen, found)
-        return found
-
 
 @kernel
 def _build(axes: np.ndarray, rows: np.ndarray, spans: np.ndarray, boxes: np.ndarray) -> None:
@@ -62,8 +46,9 @@ def _build(axes: np.ndarray, rows: np.ndarray, spans: np.ndarray, boxes: np.ndar
             if high - low > width:
                 widest, width = axis, high - low
         if 2 * node < len(spans):
-            middle = (start + stop) // 2
-            _partition(axes, rows, widest, start, middle, stop)
+            middle = min(start + ((stop - start - 1) // (2 * _LEAF_SIZE) + 1) * _LEAF_SIZE, stop)
+            if middle < stop:
+                _partition(axes, rows, widest, start, middle, stop)
             spans[2 * node, 0], spans[2 * node, 1] = start, middle
             spans[2 * node + 1, 0], spans[2 * node + 1, 1] = middle, stop
 
@@ -108,73 +93,3 @@ def squared_gap(boxes: np.ndarray, node: int, x: float, y: float, z: float) -> f
     dy = max(boxes[at, 0, 1] - y, y - boxes[at, 1, 1], 0.0)
     dz = max(boxes[at, 0, 2] - z, z - boxes[at, 1, 2], 0.0)
     return dx * dx + dy * dy + dz * dz
-
-
-@kernel
-def _search(
-    axes: np.ndarray,
-    spans: np.ndarray,
-    boxes: np.ndarray,
-    targets: np.ndarray,
-    excluded: np.ndarray,
-    is_chosen: np.ndarray,
-    found: np.ndarray,
-) -> None:
-    count = found.shape[1]
-    chosen, distances = np.empty(count, np.int64), np.empty(count)  # nearest first
-    pending, gaps = np.empty(64, np.int64), np.empty(64)
-    for slot in range(count):
-        chosen[slot], is_chosen[slot] = slot, True
-    for target in range(len(found)):
-        x, y, z = targets[0, target], targets[1, target], targets[2, target]
-        for slot in range(count):
-            point = chosen[slot]
-            distance = squared_distance(axes, point, x, y, z)
-            _insert(
-                chosen, distances, slot, point, np.inf if point == excluded[target] else distance
-            )
-        changed = target == 0
-        pending[0], gaps[0], depth = 1, 0.0, 1
-        while depth:
-            depth -= 1
-            node, reach = pending[depth], distances[count - 1]
-            if gaps[depth] > reach:
-                continue
-            if 2 * node < len(spans):
-                left = squared_gap(boxes, 2 * node, x, y, z)
-                right = squared_gap(boxes, 2 * node + 1, x, y, z)
-                pending[depth], gaps[depth] = 2 * node + (left <= right), max(left, right)
-                depth += max(left, right) <= reach
-                pending[depth], gaps[depth] = 2 * node + (left > right), min(left, right)
-                depth += 1
-                continue
-            for point in range(spans[node, 0], spans[node, 1]):
-                distance = squared_distance(axes, point, x, y, z)
-                if (distance <= reach) & (not is_chosen[point]) & (point != excluded[target]):
-                    worst = chosen[count - 1]
-                    if distance < reach or point < worst:
-                        is_chosen[worst], is_chosen[point], changed = False, True, True
-                        _insert(chosen, distances, count - 1, point, distance)
-                        reach = distances[count - 1]
-        for slot in range(count):
-            if changed:
-                rank = 0
-                for other in range(count):
-                    rank += chosen[other] < chosen[slot]
-                found[target, rank] = chosen[slot]
-            else:
-                found[target, slot] = found[target - 1, slot]
-
-
-@kernel(inline="always")
-def _insert(
-    chosen: np.ndarray, distances: np.ndarray, slot: int, point: int, distance: float
-) -> None:
-    """Put a point in `slot`, or further forward if it is nearer than those before it."""
-    while slot and (
-        distances[slot - 1] > distance
-        or (distances[slot - 1] == distance and chosen[slot - 1] > point)
-    ):
-        chosen[slot], distances[slot] = chosen[slot - 1], distances[slot - 1]
-        slot -= 1
-    chosen[slot], distances[slot] = point, distance

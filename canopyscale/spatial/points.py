@@ -5,6 +5,9 @@ from numpy.typing import ArrayLike
 
 from canopyscale.core.errors import CanopyscaleError
 
+# Far beyond any map, and small enough to square. Raster nodata such as -3.4e38 lies outside.
+_FARTHEST = 1e30
+
 
 def as_floats(data: ArrayLike, name: str) -> np.ndarray:
     """A float64 array, with NaN where the input is masked."""
@@ -29,6 +32,11 @@ def as_positions(xy: ArrayLike, name: str = "xy", dimensions: int | None = None)
     return positions
 
 
+def is_located(axes: np.ndarray) -> np.ndarray:
+    """Which columns of a (dimensions, n) array are real places."""
+    return (np.abs(axes) < _FARTHEST).all(axis=0)
+
+
 def as_samples(xy: ArrayLike, values: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Positions and values of the rows whose value is not NaN, and a mask of those rows."""
     positions, numbers = as_positions(xy), as_floats(values, "values")
@@ -41,12 +49,12 @@ def as_samples(xy: ArrayLike, values: ArrayLike) -> tuple[np.ndarray, np.ndarray
     present = ~np.isnan(numbers)
     if not present.any():
         raise CanopyscaleError("`values` holds no number. Pass at least one sample with a value.")
-    broken = present & ~(np.isfinite(positions).all(axis=1) & np.isfinite(numbers))
+    broken = present & ~(is_located(positions.T) & (np.abs(numbers) < _FARTHEST))
     if broken.any():
         row = broken.argmax()
         raise CanopyscaleError(
             f"Row {row} has position {positions[row].tolist()} and value {numbers[row]}. Both "
-            "must be finite; correct or drop the row."
+            "must be real measurements; correct or drop the row."
         )
     return positions[present], numbers[present], present
 

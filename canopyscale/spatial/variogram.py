@@ -9,6 +9,9 @@ from numpy.typing import ArrayLike
 
 from canopyscale.core.errors import CanopyscaleError, suggest
 from canopyscale.spatial.kriging import Kriger
+from canopyscale.spatial.kriging_local import krige_locally
+from canopyscale.spatial.kriging_model import Model
+from canopyscale.spatial.nearest import nearest
 from canopyscale.spatial.point_tree import PointTree
 from canopyscale.spatial.points import as_edges, as_samples
 from canopyscale.spatial.variogram_model import MODELS, NUGGET, Variogram, correlation, model_name
@@ -103,22 +106,30 @@ def choose_variogram(
     weights: str = "pairs/distance^2",
 ) -> VariogramChoice:
     """As `fit_variogram`, keeping the empirical variogram and every fit."""
-    kriger = Kriger(xy, values, Variogram("nugget"), _NEIGHBORS)
-    count = len(kriger.values)
-    max_pairs = int(np.clip(100 * count, 500_000, 20_000_000))
-    empirical = _empirical(kriger.tree, kriger.values, edges, max_pairs)
-    is_constant = np.ptp(kriger.values) == 0
-    nugget = Variogram("nugget", 0.0 if is_constant else kriger.values.var(ddof=1))
+    merged = Kriger(xy, values, Variogram("nugget"), _NEIGHBORS)
+    tree, numbers, count = merged.tree, merged.values, len(merged.values)
+    empirical = _empirical(tree, numbers, edges, int(np.clip(100 * count, 500_000, 20_000_000)))
+    is_constant = np.ptp(numbers) == 0
+    nugget = Variogram("nugget", 0.0 if is_constant else numbers.var(ddof=1))
     names = MODELS[:NUGGET] if model is None else (model_name(model),)
     if is_constant or (model is None and len(empirical) < _LEAST_BINS):
         return VariogramChoice(nugget, empirical, ())
 
     # Tree order spreads the samples that are left out evenly over the area.
     left_out = np.linspace(0, count - 1, min(count, max(1000, count // 20), 20_000)).astype(int)
-    fits = tuple(_score(*fit_model(empirical, name, weights), kriger, left_out) for name in names)
+    places = tree.axes.take(left_out, axis=1)
+    neighbors = nearest(tree, places, min(_NEIGHBORS, count - 1), left_out)
+    fits = []
+    for name in names:
+        variogram, sse = fit_model(empirical, name, weights)
+        scaled = Model.of(variogram, numbers, mean=None)
+        estimate, variance = krige_locally(tree.axes, numbers, scaled, places, neighbors)
+        scores = _scores(numbers, numbers[left_out], estimate, variance * variogram.sill)
+        fits.append(Fit(variogram, sse, *scores))
     best = min(fits, key=lambda fit: abs(fit.rae) + abs(fit.sre - 1))
     is_structured = best.evidence > _LEAST_EVIDENCE and not best.variogram.is_pure_nugget
-    return VariogramChoice(best.variogram if model or is_structured else nugget, empirical, fits)
+    selected = best.variogram if model or is_structured else nugget
+    return VariogramChoice(selected, empirical, tuple(fits))
 
 
 def empirical_variogram(
@@ -190,19 +201,20 @@ def _best_sills(
     return nugget, partial_sill, misfit**2 @ weight
 
 
-def _score(variogram: Variogram, sse: float, kriger: Kriger, left_out: np.ndarray) -> Fit:
-    kriger.use(variogram)
-    estimate, variance = kriger.leave_out(left_out)
-    observed, mean, spread = kriger.values[left_out], kriger.values.mean(), kriger.values.var()
+def _scores(
+    values: np.ndarray, observed: np.ndarray, estimate: np.ndarray, variance: np.ndarray
+) -> list[float]:
+    """RAE, SRE, RMSE and evidence, for those of all `values` that were left out."""
+    mean, spread = values.mean(), values.var()
     reduced = (observed - estimate) / np.sqrt(np.maximum(variance, 1e-12 * spread))
     # Leaving a value out lowers the others' mean, hence the second term. Two left-out neighbours
     # predict each other, which counts their product twice.
-    count, tested = len(kriger.values), len(left_out)
+    count, tested = len(values), len(observed)
     agreement = (observed - mean) @ (estimate - mean) + tested * spread / (count - 1)
     chance = (1 + tested / count) * spread * (np.sum((estimate - mean) ** 2) + 1e-12 * spread)
     rmse = np.sqrt(np.mean((estimate - observed) ** 2))
     scores = reduced.mean(), reduced.std(ddof=1), rmse, agreement / np.sqrt(chance)
-    return Fit(variogram, sse, *map(float, scores))
+    return [float(score) for score in scores]
 
 
 def _empirical(

@@ -1,12 +1,14 @@
 """Variogram models, with gstat's parameters."""
 
 from dataclasses import dataclass
+from math import factorial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from canopyscale.core.errors import CanopyscaleError, suggest
 from canopyscale.core.jit import kernel
+from canopyscale.spatial.lanes import Lanes, filled, fused, if_less, root
 
 MODELS = ("spherical", "exponential", "gaussian", "nugget")
 SPHERICAL, EXPONENTIAL, GAUSSIAN, NUGGET = range(4)
@@ -14,6 +16,7 @@ SPHERICAL, EXPONENTIAL, GAUSSIAN, NUGGET = range(4)
 _GSTAT_NAMES = {model[:3]: model for model in MODELS}
 # Where each model reaches its sill, or 95% of it, in units of `range`.
 _PRACTICAL_RANGES = (1.0, float(np.log(20)), float(np.sqrt(np.log(20))), 0.0)
+_TAYLOR = tuple((-1 / 64) ** power / factorial(power) for power in range(7, -1, -1))
 
 
 @dataclass(frozen=True)
@@ -92,30 +95,32 @@ def correlation(code: int, scaled_distance: np.ndarray) -> np.ndarray:
     return squares.reshape(np.shape(scaled_distance))
 
 
-@kernel(fastmath={"contract"})
-def to_covariances(squares: np.ndarray, code: int, range_: float, partial_sill: float) -> None:
-    """Replace squared distances by the covariance of two distinct points that far apart."""
-    scale = 1.0 / (range_ * range_)
-    if code == SPHERICAL:
-        for i in range(len(squares)):
-            square = min(squares[i] * scale, 1.0)
-            squares[i] = partial_sill * (1.0 - np.sqrt(square) * (1.5 - 0.5 * square))
-    elif code == EXPONENTIAL:
-        for i in range(len(squares)):
-            squares[i] = partial_sill * _decay(np.sqrt(squares[i] * scale))
-    elif code == GAUSSIAN:
-        for i in range(len(squares)):
-            squares[i] = partial_sill * _decay(squares[i] * scale)
-    else:
-        for i in range(len(squares)):
-            squares[i] = 0.0
+@kernel
+def to_covariances(squares: np.ndarray, code: int, scale: float, partial_sill: float) -> None:
+    """Replace squared distances by their `covariance`."""
+    for i in range(len(squares)):
+        squares[i] = covariance(squares[i], code, scale, partial_sill)
 
 
 @kernel(inline="always")
-def _decay(u: float) -> float:
-    """exp(-u) within 1e-13, as exp(-u / 256) ** 256. Unlike a call of `exp`, this vectorises."""
-    t = min(u, 50.0) * (-1 / 256)
-    value = 1 + t * (1 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720))))))
-    for _ in range(8):
-        value *= value
+def covariance(squares: Lanes, code: int, scale: float, partial_sill: float) -> Lanes:
+    """Between two distinct points, from their squared distance. `scale` is 1 / range²."""
+    scaled = squares * scale
+    if code == SPHERICAL:
+        scaled = if_less(scaled, 1.0, scaled, 1.0)
+        return partial_sill * fused(root(scaled), fused(scaled, 0.5, -1.5), 1.0)
+    if code == EXPONENTIAL:
+        scaled = root(scaled)
+    return (0.0 if code == NUGGET else partial_sill) * _decay(scaled)
+
+
+@kernel(inline="always")
+def _decay(u: Lanes) -> Lanes:
+    """exp(-u) within 1e-13, as exp(-u / 64) ** 64. Unlike a call of `exp`, this vectorises."""
+    u = if_less(u, 50.0, u, 50.0)
+    value = filled(u, _TAYLOR[0])
+    for power in range(1, len(_TAYLOR)):
+        value = fused(value, u, _TAYLOR[power])
+    for _ in range(6):
+        value = value * value
     return value

@@ -10,6 +10,10 @@ import numpy as np
 from canopyscale.core.jit import kernel
 from canopyscale.spatial.point_tree import squared_distance
 
+# The leading bits of a distance as a float32 index a guide, which names its bin or one just below.
+_DROPPED_BITS = 18
+_KEYS = 0x7F800000 >> _DROPPED_BITS  # all finite distances
+
 
 def sum_pairs(axes: np.ndarray, values: np.ndarray, edges: np.ndarray, limit: int) -> np.ndarray:
     """For each bin: its pairs, their summed distance, and half their summed squared difference."""
@@ -17,13 +21,20 @@ def sum_pairs(axes: np.ndarray, values: np.ndarray, edges: np.ndarray, limit: in
     all_pairs = count * (count - 1) // 2
     per_scale = all_pairs if all_pairs <= limit else -(-limit // (count - 1).bit_length())
     sums = np.zeros((len(edges) + 1, 3))
-    _sum_scales(axes, values, edges, per_scale, sums)
+    lowest = (np.arange(_KEYS, dtype=np.uint32) << _DROPPED_BITS).view(np.float32)
+    guide = np.searchsorted(edges, lowest.astype(float) * (1 - 1e-6))
+    _sum_scales(axes, values, np.append(edges, np.inf), guide, per_scale, sums)
     return sums[1:-1]
 
 
-@kernel
+@kernel(_nrt=False)
 def _sum_scales(
-    axes: np.ndarray, values: np.ndarray, edges: np.ndarray, per_scale: int, sums: np.ndarray
+    axes: np.ndarray,
+    values: np.ndarray,
+    edges: np.ndarray,
+    guide: np.ndarray,
+    per_scale: int,
+    sums: np.ndarray,
 ) -> None:
     count, low = len(values), 1
     while low < count:
@@ -31,26 +42,31 @@ def _sum_scales(
         if offsets * (count - low) - offsets * (offsets - 1) // 2 <= per_scale:
             for offset in range(low, low + offsets):
                 for first in range(count - offset):
-                    _add_pair(axes, values, first, first + offset, edges, sums)
+                    _add_pair(axes, values, first, first + offset, edges, guide, sums)
         else:
             for draw in range(per_scale):  # a lattice over first points and offsets
                 first = int(draw * ((count - low) / per_scale))
                 turns = draw * 0.6180339887498949
                 second = first + low + int((turns - int(turns)) * offsets)
                 if second < count:
-                    _add_pair(axes, values, first, second, edges, sums)
+                    _add_pair(axes, values, first, second, edges, guide, sums)
         low *= 2
 
 
 @kernel(inline="always")
 def _add_pair(
-    axes: np.ndarray, values: np.ndarray, i: int, j: int, edges: np.ndarray, sums: np.ndarray
+    axes: np.ndarray,
+    values: np.ndarray,
+    i: int,
+    j: int,
+    edges: np.ndarray,
+    guide: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     distance = np.sqrt(squared_distance(axes, j, axes[0, i], axes[1, i], axes[2, i]))
-    if distance <= edges[len(edges) - 1]:
-        band = 0
-        for edge in range(len(edges)):
-            band += edges[edge] < distance
-        sums[band, 0] += 1.0
-        sums[band, 1] += distance
-        sums[band, 2] += 0.5 * (values[i] - values[j]) ** 2
+    band = np.uint64(guide[np.float32(distance).view(np.uint32) >> _DROPPED_BITS])
+    while edges[band] < distance:
+        band += np.uint64(1)
+    sums[band, 0] += 1.0
+    sums[band, 1] += distance
+    sums[band, 2] += 0.5 * (values[np.uint64(i)] - values[np.uint64(j)]) ** 2

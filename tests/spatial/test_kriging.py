@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from canopyscale import CanopyscaleError, Variogram, krige
 from canopyscale.spatial import kriging
 from canopyscale.spatial.kriging import Kriger, cross_validate
+from canopyscale.spatial.nearest import nearest
 from canopyscale.spatial.point_tree import PointTree
 from canopyscale.spatial.points import as_axes
 
@@ -82,11 +83,13 @@ def test_the_tree_finds_the_nearest_points_and_breaks_ties_by_index(count, wante
     random = np.random.default_rng(count)
     tree = PointTree.of(random.integers(spread, size=(count, 2)).astype(float))
     targets = as_axes(np.vstack([grid(12, 1), random.integers(-spread, 2 * spread, (60, 2))]))
-    excluded, wanted = random.integers(-1, count, targets.shape[1]), min(wanted, count - 1)
+    wanted, excluded = min(wanted, count - 1), np.full(targets.shape[1], -1)
+    if count % 2:
+        targets, excluded = tree.axes, np.arange(count)
     distances = cdist(targets.T, tree.axes.T, "sqeuclidean")
     distances[excluded[:, None] == np.arange(count)] = np.inf
     expected = np.sort(np.argsort(distances, kind="stable")[:, :wanted])
-    np.testing.assert_array_equal(tree.nearest(targets, wanted, excluded), expected)
+    np.testing.assert_array_equal(nearest(tree, targets, wanted, excluded), expected)
 
 
 @pytest.mark.parametrize("neighbors", [7, 32, None])
@@ -120,12 +123,12 @@ def test_duplicates_are_averaged_and_missing_values_left_out():
     assert table.iloc[-1].isna().all()
 
 
-@pytest.mark.parametrize("neighbors", [8, None])
+@pytest.mark.parametrize(("count", "neighbors"), [(40, 8), (40, None), (80, None)])
 @pytest.mark.parametrize("mean", [None, 0.3])
-def test_cross_validation_equals_kriging_without_the_sample(neighbors, mean):
-    xy, values = samples(40)
+def test_cross_validation_equals_kriging_without_the_sample(count, neighbors, mean):
+    xy, values = samples(count)
     table = cross_validate(xy, values, EXPONENTIAL, neighbors, mean)
-    for row in range(40):
+    for row in range(count):
         others = np.delete(xy, row, 0), np.delete(values, row)
         expected = textbook(*others, xy[row], EXPONENTIAL, neighbors, mean)
         np.testing.assert_allclose(table.loc[row, ["estimate", "variance"]], expected)
