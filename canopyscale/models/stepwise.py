@@ -137,7 +137,7 @@ class _Fit:
 
     def restricted_to(self, columns: list[int]) -> "_Fit":
         positions = [*np.searchsorted(self.columns, columns), -1]
-        return _Fit(np.linalg.qr(self.factor[:, positions], mode="r"), columns, self.rows)
+        return _Fit(_triangular(self.factor[:, positions]), columns, self.rows)
 
     @cached_property
     def inverse(self) -> NDArray:
@@ -172,6 +172,10 @@ class _Fit:
         return None
 
 
+def _triangular(matrix: NDArray) -> NDArray:
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def _misfit(unexplained: float, rows: int) -> float:
     """Minus twice the Gaussian log-likelihood, up to a constant."""
     return rows * float(np.log(max(unexplained, _EXACT_FIT) / rows))
@@ -183,7 +187,7 @@ def _standardised_factor(table: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     means = table.mean(axis=0)
     table -= means
     table[:, constant] = 0
-    factor = np.linalg.qr(table, mode="r")
+    factor = _triangular(table)
     norms = np.where(constant, 1, np.linalg.norm(factor, axis=0))
     return factor / norms, means, norms
 
@@ -201,7 +205,8 @@ def _starting_columns(factor: NDArray, rows: int) -> list[int]:
 def _forward_selection(factor: NDArray, rows: int) -> list[int]:
     # Among many candidates AIC would admit noise until the fit was perfect.
     penalty = np.log(rows) + 2 * np.log(factor.shape[1] - 1)
-    remainder, chosen, scores = factor, [], [_misfit(np.sum(factor[:, -1] ** 2), rows)]
+    chosen: list[int] = []
+    remainder, scores = factor, [_misfit(np.sum(factor[:, -1] ** 2), rows)]
     while len(chosen) < (rows - 1) // 2:
         lengths = np.linalg.norm(remainder[:, :-1], axis=0)
         lengths[lengths <= _REDUNDANT] = np.inf

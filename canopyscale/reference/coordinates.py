@@ -53,7 +53,8 @@ def locate_rows(
             crs = pyproj.CRS(LON_LAT)
         # Receivers and forms store 0, 0 when they have no position.
         known = np.isfinite(east + north) & (crs is None or (east != 0) | (north != 0))
-        shapes = np.where(known, shapely.points(east, north), None)
+        shapes = shapely.points(east, north)
+        shapes[~known] = None
     else:
         shapes = np.full(len(table), None)
     places = gpd.GeoSeries(shapes, index=table.index, crs=crs)
@@ -72,7 +73,7 @@ def coordinate_columns(
             f"Only one coordinate column is named ({x or y!r}). Set `x` and `y`."
         )
     crs = _stated_crs(table, crs)
-    kinds = [[_DEGREE_NAMES], _GRID_NAMES]
+    kinds: list[list[Any]] = [[_DEGREE_NAMES], _GRID_NAMES]
     for kind in reversed(kinds) if crs is not None and crs.is_projected else kinds:
         pairs = [
             pair

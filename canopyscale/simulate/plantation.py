@@ -78,7 +78,7 @@ def write_plantation(folder: str | os.PathLike[str], seed: int = 0) -> Path:
     vigour += 0.7 * _smooth_field(random, metres=120)
     soil = _smooth_field(random, metres=270)
 
-    _write_image(folder / f"landsat_{_DATE}.tif", vigour, inside.any(axis=0), random)
+    _write_image(folder / f"landsat_{_DATE}.tif", vigour, inside.sum(axis=0) > 0, random)
     (folder / "stands.gpkg").unlink(missing_ok=True)
     stands.to_file(folder / "stands.gpkg")
     trees = _trees(stands, vigour + 0.55 * soil, random)

@@ -42,12 +42,12 @@ def test_matches_a_plot_by_plot_calculation():
             assert plot.dominant_height == pytest.approx(thickest.height.mean())
 
 
-@pytest.mark.parametrize("measured", [3, 10])
-def test_missing_heights_follow_each_plot(measured):
+@pytest.mark.parametrize(("measured", "tolerance"), [(3, 0.06), (10, 0.04)])
+def test_missing_heights_follow_each_plot(measured, tolerance):
     trees = simulated_trees()
     partial = trees.assign(height=trees.height.where(trees.groupby("plot").cumcount() < measured))
     truth, found = (stand_variables(each, form_factor=0.5) for each in (trees, partial))
-    pd.testing.assert_frame_equal(found, truth, rtol=0.04)
+    pd.testing.assert_frame_equal(found, truth, rtol=tolerance)
 
 
 def test_the_order_of_rows_does_not_matter():

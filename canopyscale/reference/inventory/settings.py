@@ -2,7 +2,7 @@
 
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from canopyscale.core.settings import Section, as_list
 
@@ -33,7 +33,7 @@ class InventorySettings(Section):
 
     plot: str | None = None
     stratum: str | None = None
-    plot_area: PositiveFloat | str | None = Field(None, union_mode="left_to_right")
+    plot_area: float | str | None = Field(None, union_mode="left_to_right")
     diameter: str | None = None
     circumference: str | None = None
     height: str | None = None

@@ -11,6 +11,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import TypeAlias
 from zipfile import BadZipFile
 
 import geopandas as gpd
@@ -30,7 +31,7 @@ _SEPARATORS = "\t;|,"
 _SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 _DAMAGED = (OSError, EOFError, zlib.error, csv.Error, BadZipFile, DataSourceError, DataLayerError)
 
-TableSource = Source | File | list[File] | pd.DataFrame
+TableSource: TypeAlias = Source | File | list[File] | pd.DataFrame
 
 
 def read_table(file: File | str | os.PathLike[str], sheet: str | None = None) -> pd.DataFrame:

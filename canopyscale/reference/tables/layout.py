@@ -37,7 +37,9 @@ def table_from_rows(rows: Iterable[Row], source: str, row_word: str) -> pd.DataF
             names[column] += f" ({unit.strip(' ()[]')})" if names[column] and _is_word(unit) else ""
 
     # Joined files repeat their header.
-    body = (row for row in chain(below, filled) if row[1] != header and not _is_total(row[1]))
+    body: Iterator[Row] = (
+        row for row in chain(below, filled) if row[1] != header and not _is_total(row[1])
+    )
     is_text = row_word == "line"
     if is_text:
         body = _no_wider_than(len(names), body, source)
