@@ -11,7 +11,7 @@ import numpy as np
 
 from canopyscale.core.jit import kernel
 
-# The last column of a table of codes, which leaves test: no threshold is below it.
+# No threshold is below this, so a row that is given it always goes left.
 LOWEST_CODE = np.iinfo(np.int32).min
 # Between this and infinity there are codes for 2**23 fine cuts.
 _LARGEST = 1e38
@@ -36,8 +36,8 @@ class Encoding:
         return len(self.starts) - 1
 
     def encode(self, features: np.ndarray) -> np.ndarray:
-        """Row-major codes, with the column for leaves, of a table in any memory order."""
-        codes = np.empty((len(features), self.features + 1), np.int32)
+        """Row-major codes of a table in any memory order."""
+        codes = np.empty((len(features), self.features), np.int32)
         step = _BLOCK_VALUES // self.features + 1
         for start in range(0, len(features), step):
             block = np.array(features[start : start + step], np.float64, order="C")
@@ -77,7 +77,6 @@ def _encode(values: np.ndarray, cuts: np.ndarray, starts: np.ndarray, codes: np.
     for row in range(rows):
         for feature in range(features):
             codes[row, feature] = code_of(values[row, feature])
-        codes[row, features] = LOWEST_CODE
     for feature in range(features):
         first, count = starts[feature], starts[feature + 1] - starts[feature]
         for row in range(rows if count else 0):

@@ -7,7 +7,7 @@ import numpy as np
 
 from canopyscale.core import progress
 from canopyscale.core.tasks import stream, thread_count
-from canopyscale.models.forest import descent
+from canopyscale.models.forest import descent, packing
 from canopyscale.models.forest.chance import draw_bag
 from canopyscale.models.forest.encoding import Encoding
 from canopyscale.models.forest.keys import NARROW_ROWS, rank_subset, rank_table
@@ -62,7 +62,7 @@ def grow_forest(
     """Grow one tree per uint64 seed, on the cluster when there is enough work to share."""
     encoding, scale = Encoding.of(features), ResponseScale.of(response)
     codes = encoding.encode(features)
-    table = _Table(codes, rank_table(codes[:, :-1]), scale.shrink(response))
+    table = _Table(codes, rank_table(codes), scale.shrink(response))
 
     work = len(seeds) * rules.bag_size * rules.drawn_features
     count = min(work // _BATCH_WORK, len(seeds))
@@ -80,7 +80,7 @@ def grow_forest(
 
     trees = [tree for batch in batches for tree in batch.trees]
     starts = np.cumsum([0, *map(len, trees)], dtype=np.int64)
-    nodes = np.concatenate([tree.view("<u8") for tree in trees]).view(descent.NODE)
+    nodes = np.concatenate([tree.view("<u8") for tree in trees]).view(packing.NODE)
     with np.errstate(invalid="ignore"):  # a row that every tree drew has no prediction
         out_of_bag = scale.restore(votes[0] / _SUM_STEPS / votes[1])
     return Growth(
@@ -94,25 +94,25 @@ def grow_forest(
 def _grow_batch(seeds: np.ndarray, rules: Rules, table: _Table) -> tuple[_Batch, np.ndarray]:
     """Some trees, with each row's sum and count of out-of-bag predictions."""
     rows, features = table.keys.shape
-    bits = descent.feature_bits(features)
+    bits = packing.feature_bits(features)
     batch = _Batch([], np.zeros((len(seeds), features)), np.zeros((len(seeds), features)))
     votes = np.zeros((2, rows), np.int64)
-    nodes, means = np.empty((2 * rules.bag_size, 4), np.int32), np.empty(2 * rules.bag_size)
+    nodes, means = np.empty((2 * rules.bag_size, 5), np.int32), np.empty(2 * rules.bag_size)
     for index in range(len(seeds)):
         state = seeds[index : index + 1].copy()
         bag, left_out = draw_bag(state, rows, rules.bag_size, rules.bootstrap)
         count = _grow_tree(table, bag, rules, state, nodes, means, batch.decrease[index])
-        tree = np.empty(count, descent.NODE)
-        descent.pack(nodes, means, table.codes, bits, tree)
+        tree = np.empty(count, packing.NODE)
+        packing.pack(nodes, means, table.codes, bits, tree)
         batch.trees.append(tree)
 
-        codes, predicted = table.codes.take(left_out, axis=0), np.zeros(len(left_out))
-        descent.add_predictions(tree, np.array([0, count]), bits, codes, predicted)
+        tiles, predicted = descent.make_tiles(table.codes, left_out), np.zeros(len(left_out))
+        descent.add_predictions(tree, np.array([0, count]), bits, tiles, predicted)
         votes[0][left_out] += (predicted * _SUM_STEPS).astype(np.int64)
         votes[1][left_out] += 1
         if rules.permute and len(left_out):
             observed = table.response[left_out]
-            descent.add_permuted_errors(tree, bits, codes, observed, state, batch.increase[index])
+            descent.add_permuted_errors(tree, bits, tiles, observed, state, batch.increase[index])
             batch.increase[index] -= np.mean((predicted - observed) ** 2)
     return batch, votes
 

@@ -1,17 +1,24 @@
 """Short vectors for kernels, as LLVM's portable vector types.
 
 numba vectorises only the plainest loops. A `Lanes` value is a fixed number of array elements in
-registers, on which `+`, `-`, `*`, `>` and `>>` work lane by lane. LLVM picks the instructions, so
-the same code runs on any processor. Nothing here checks bounds.
+registers, on which `+`, `-`, `*`, `>>`, `>` and `==` work lane by lane. LLVM picks the
+instructions, so the same code runs on any processor. Nothing here checks bounds.
 """
 
 import operator
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from canopyscale.core.jit import kernel
+
+# For the parts of a kernel: inlined, and without the reference counting that would cost more
+# than they do. They cannot allocate, nor be called from Python.
+helper = kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Lanes(types.Type):
@@ -45,16 +52,16 @@ def _define(operation: Any, emit: Any, element: Any = None) -> None:
         return emit(builder, is_float)(*arguments)
 
 
-def _greater(builder: Any, is_float: bool) -> Any:
-    compare = builder.fcmp_ordered if is_float else builder.icmp_signed
-    return lambda left, right: compare(">", left, right)
+def _compare(symbol: str, builder: Any, is_float: bool) -> Any:
+    return partial(builder.fcmp_ordered if is_float else builder.icmp_signed, symbol)
 
 
 _define(operator.add, lambda builder, is_float: builder.fadd if is_float else builder.add)
 _define(operator.sub, lambda builder, is_float: builder.fsub if is_float else builder.sub)
 _define(operator.mul, lambda builder, is_float: builder.fmul if is_float else builder.mul)
 _define(operator.rshift, lambda builder, is_float: builder.lshr)
-_define(operator.gt, _greater, types.boolean)
+_define(operator.gt, partial(_compare, ">"), types.boolean)
+_define(operator.eq, partial(_compare, "=="), types.boolean)
 
 
 def _address(context: Any, builder: Any, array: Any, value: Any, index: Any, vector: Any) -> Any:
@@ -72,7 +79,7 @@ def _maximum(builder: Any, left: Any, right: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
-    """`array[start : start + count]`, for a constant `count`."""
+    """`array.ravel()[start : start + count]`, for a constant `count`."""
     lanes = Lanes(array.dtype, count.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -106,15 +113,15 @@ def full_like(typing: Any, lanes: Any, number: Any) -> Any:
 
 
 @intrinsic
-def as_int16(typing: Any, lanes: Any) -> Any:
-    """The low 16 bits of integers, or 1 and 0 for comparisons."""
-    result = Lanes(types.int16, lanes.count)
+def cast(typing: Any, lanes: Any, dtype: Any) -> Any:
+    """Integers cut to a narrower type, or comparisons as 1 and 0."""
+    result = Lanes(dtype.instance_type, lanes.count)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         convert = builder.zext if lanes.element == types.boolean else builder.trunc
         return convert(arguments[0], context.get_value_type(result))
 
-    return result(lanes), emit
+    return result(lanes, dtype), emit
 
 
 @intrinsic
@@ -176,3 +183,13 @@ def count_bits(typing: Any, word: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return types.int64(types.int64), emit
+
+
+@intrinsic(prefer_literal=True)
+def registers(typing: Any, count: Any) -> Any:
+    """Room for a constant number of uint64 that, unlike an array, LLVM can keep in registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.alloca_once(builder, ir.IntType(64), count.literal_value)
+
+    return types.CPointer(types.uint64)(count), emit

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state, validate_data
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.models.forest.descent import feature_bits
 from canopyscale.models.forest.growing import Rules, grow_forest
+from canopyscale.models.forest.packing import feature_bits
 from canopyscale.models.forest.trees import Trees, stored_array
 
 MAX_ROWS = 8_000_000

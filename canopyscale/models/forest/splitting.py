@@ -9,8 +9,7 @@ With `s` the sum of the `k` responses on the left, a cut lowers the node's squar
 `(s - k * mean)² * n / (k * (n - k))`. The caller rounds the responses so that all their sums are
 exact, which makes the result independent of the order of additions.
 
-Work arrays hold one stretch of `stride` elements per drawn feature. Helpers are compiled without
-reference counting (`_nrt=False`), which would cost more than a small node does.
+Work arrays hold one stretch of `stride` elements per drawn feature.
 """
 
 from typing import Any
@@ -22,7 +21,7 @@ from canopyscale.models.forest import lanes
 from canopyscale.models.forest.chance import draw_to_front
 
 # Columns of the table of nodes. BELOW and ABOVE are the rows on either side of the cut.
-FEATURE, CHILD, BELOW, ABOVE = range(4)
+FEATURE, CHILD, BELOW, ABOVE, SIZE = range(5)
 LEAF = -1
 
 _COUNTED_ROWS = 96  # in larger nodes the bitmap is faster
@@ -30,7 +29,6 @@ _COUNT_LANES = 32
 _CUT_LANES = 4
 _NO_CUT = -1.0
 
-_helper = kernel(_nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 _at = np.uint64  # an unsigned index spares numba's test for negative ones
 
 
@@ -82,7 +80,7 @@ def grow(
         waiting -= 1
         node, start, stop = spans[waiting, 0], spans[waiting, 1], spans[waiting, 2]
         total, size = totals[waiting], stop - start
-        nodes[node, FEATURE], means[node] = LEAF, total / size
+        nodes[node, FEATURE], nodes[node, SIZE], means[node] = LEAF, size, total / size
         if size < min_split or _is_constant(response, start, stop):
             continue
         if size <= postpone:
@@ -150,7 +148,7 @@ def grow(
     return node_count, spans[postponed:]
 
 
-@_helper
+@lanes.helper
 def _note(
     spans: np.ndarray,
     totals: np.ndarray,
@@ -163,7 +161,7 @@ def _note(
     spans[index, 0], spans[index, 1], spans[index, 2], totals[index] = node, start, stop, total
 
 
-@_helper
+@lanes.helper
 def _is_constant(response: np.ndarray, start: int, stop: int) -> bool:
     index = start + 1
     while index < stop and response[_at(index)] == response[_at(start)]:
@@ -171,7 +169,7 @@ def _is_constant(response: np.ndarray, start: int, stop: int) -> bool:
     return index == stop
 
 
-@_helper
+@lanes.helper
 def _weigh_cuts(
     size: int, mean: float, min_leaf: int, expected: np.ndarray, weights: np.ndarray
 ) -> None:
@@ -186,7 +184,7 @@ def _weigh_cuts(
         weights[place] = 1 / (left * (size - left)) if is_allowed else np.nan
 
 
-@_helper
+@lanes.helper
 def _gather(
     keys: np.ndarray,
     rows: np.ndarray,
@@ -206,21 +204,23 @@ def _gather(
                 drawn[_at(slot * stride + index)] = keys[rows[_at(start + index)], feature]
 
 
-@_helper
+@lanes.helper
 def _place_by_counting(
     drawn: np.ndarray, size: int, count: int, stride: int, places: np.ndarray
 ) -> None:
     for slot in range(count):
         offset = slot * stride
         for block in range(offset, offset + size, _COUNT_LANES):
-            ranks = lanes.as_int16(lanes.load(drawn, block, _COUNT_LANES))
+            ranks = lanes.cast(lanes.load(drawn, block, _COUNT_LANES), np.int16)
             lower = lanes.full_like(ranks, 0)
             for other in range(offset, offset + size):
-                lower = lower + lanes.as_int16(ranks > lanes.full_like(ranks, drawn[_at(other)]))
+                lower = lower + lanes.cast(
+                    ranks > lanes.full_like(ranks, drawn[_at(other)]), np.int16
+                )
             lanes.store(places, block, lower)
 
 
-@_helper
+@lanes.helper
 def _arrange(
     drawn: np.ndarray,
     places: np.ndarray,
@@ -240,17 +240,17 @@ def _arrange(
             ordered_response[place] = response[_at(start + index)]
 
 
-@_helper
+@lanes.helper
 def _rank(key: Any) -> int:
     return np.int64(key) & (1 << _half(key)) - 1
 
 
-@_helper
+@lanes.helper
 def _half(key: Any) -> int:
     return 16 if isinstance(key, np.uint32) else 32
 
 
-@_helper
+@lanes.helper
 def _mark_ranks(
     drawn: np.ndarray, offset: int, size: int, bitmap: np.ndarray, bits_before: np.ndarray
 ) -> None:
@@ -265,7 +265,7 @@ def _mark_ranks(
         total += lanes.count_bits(bitmap[word])
 
 
-@_helper
+@lanes.helper
 def _arrange_by_bitmap(
     drawn: np.ndarray,
     offset: int,
@@ -285,7 +285,7 @@ def _arrange_by_bitmap(
         ordered_response[place] = response[_at(start + index)]
 
 
-@_helper
+@lanes.helper
 def _best_gain(
     ordered: np.ndarray,
     ordered_response: np.ndarray,
@@ -310,7 +310,7 @@ def _best_gain(
     return lanes.largest(best)
 
 
-@_helper
+@lanes.helper
 def _find_cut(
     ordered: np.ndarray,
     ordered_response: np.ndarray,
@@ -330,7 +330,7 @@ def _find_cut(
             return left, total
 
 
-@_helper
+@lanes.helper
 def _partition(
     drawn: np.ndarray,
     offset: int,

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.models.forest.descent import NODE, add_predictions, feature_bits
+from canopyscale.models.forest.descent import TILE_ROWS, add_predictions, make_tiles
 from canopyscale.models.forest.encoding import Encoding
+from canopyscale.models.forest.packing import NODE, feature_bits
 
-# Rows that pass through all trees together: enough to pay for fetching a large tree.
-_BLOCK_ROWS = 4096
+_BLOCK_CODES = 50_000  # with a tree, they fit a second-level cache
 
 
 @dataclass(frozen=True)
@@ -58,11 +58,18 @@ class Trees:
     def predict(self, features: np.ndarray) -> np.ndarray:
         """The mean of the trees, for a table of finite values in any memory order."""
         sums, bits = np.zeros(len(features)), feature_bits(self.encoding.features)
-        for start in range(0, len(features), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
+        step = self._block_rows()
+        for start in range(0, len(features), step):
+            block = slice(start, start + step)
             codes = self.encoding.encode(features[block])
-            add_predictions(self.nodes, self.starts, bits, codes, sums[block])
+            tiles = make_tiles(codes, np.arange(len(codes)))
+            add_predictions(self.nodes, self.starts, bits, tiles, sums[block])
         return self.scale.restore(sums / len(self))
+
+    def _block_rows(self) -> int:
+        """How many rows pass through all trees together. A large tree needs many to pay its way."""
+        rows = max(_BLOCK_CODES // self.encoding.features, len(self.nodes) // len(self) // 8)
+        return TILE_ROWS * max(1, round(rows / TILE_ROWS))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {
