@@ -11,6 +11,7 @@ from canopyscale.core.settings import names_raster
 from canopyscale.core.tiles import Tile, outline
 from canopyscale.core.warp import source_grid
 from canopyscale.features.definition import FeatureDefinition
+from canopyscale.features.presets import PRESETS
 from canopyscale.features.settings import FeatureSettings
 from canopyscale.imagery.archive import Archive, open_archives
 from canopyscale.imagery.area import plan_tiles
@@ -66,7 +67,9 @@ def open_inputs(settings: StudySettings, *, refresh: bool = False, pin: bool = T
         pin=pin,
         within=reference and reference.footprint,
     )
-    tiles = plan_tiles(archives, settings.area, features.halo)
+    # The halo suits every preset, so that trying another one keeps the cubes.
+    halo = max(FeatureSettings(preset=preset).halo for preset in PRESETS)
+    tiles = plan_tiles(archives, settings.area, halo)
     definitions = {
         name: FeatureDefinition.of(
             features, archive.bands, cell_size(tiles[0].grid), archive.level, archive.layers

@@ -44,11 +44,21 @@ class Result:
         return f"{table}{notes}<pre>{html.escape(self._locations())}</pre>"
 
     def _shown_scores(self) -> pd.DataFrame:
-        marks = self.scores["selected"].map({True: "*", False: ""})
-        return self.scores.round(3).assign(selected=marks).dropna(axis=1, how="all")
+        """Each model with its best kriging, and the random split's RMSE beside the chosen one's."""
+        candidate = ["target", "imagery", "model", "kriging"]
+        rows = self.scores.drop_duplicates(candidate)
+        random = self.scores[self.scores["split"] == "random"].set_index(candidate)["rmse"]
+        rows = rows.join(random.rename("random_rmse"), candidate)
+        ranked = rows.sort_values(["selected", "rmse"], ascending=[False, True])
+        rows = ranked.drop_duplicates(candidate[:3]).sort_index().round(3)
+        columns = [*candidate, "split", "rmse", "me", "r2", "coverage", "random_rmse"]
+        marks = rows["selected"].map({True: "mapped", False: ""})
+        return rows[columns].dropna(axis=1, how="all").assign(**{"": marks})
 
     def _locations(self) -> str:
-        lines = [f"Output  {self.output}"]
+        lines = [
+            f"Output  {self.output}" + " (every score is in scores.csv)" * (not self.scores.empty)
+        ]
         for tiles in self.maps.values():
             more = f" and {len(tiles) - 1} more tiles" if len(tiles) > 1 else ""
             lines.append(f"Map     {tiles[0]}{more}")
