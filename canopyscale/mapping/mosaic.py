@@ -19,7 +19,14 @@ from canopyscale.core import progress
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder
-from canopyscale.core.grid import cell_size, cells_at, centres_at, transform_points, windows
+from canopyscale.core.grid import (
+    cell_centres,
+    cell_size,
+    cells_at,
+    centres_at,
+    transform_points,
+    windows,
+)
 from canopyscale.core.tasks import stream
 from canopyscale.core.tiles import outline
 from canopyscale.core.units import Unit
@@ -29,6 +36,7 @@ from canopyscale.mapping.polygons import metres_per_unit
 from canopyscale.mapping.settings import MapSettings
 
 _VERSION = 1
+_LATTICE = 16
 _MOST_CELLS = 10**11  # two South Americas at 30 m, with the ocean around them
 
 
@@ -79,12 +87,11 @@ def _tasks(grid: GeoBox, tiles: Sequence[PredictedTile]) -> Iterator[tuple[Any, 
 
 def mosaic_block(grid: GeoBox, near: Sequence[int], tiles: Sequence[PredictedTile]) -> np.ndarray:
     out = np.full((len(tiles[0].bands), *grid.shape), np.nan, np.float32)
-    centres = centres_at(grid, *np.indices(grid.shape.yx))
-    moved: dict[Any, tuple[np.ndarray, np.ndarray]] = {}
+    moved: dict[Any, Sequence[np.ndarray]] = {}
     for predicted in (tiles[number] for number in near):
         tile, crs = predicted.tile, predicted.tile.grid.crs
         if crs not in moved:
-            moved[crs] = centres if crs == grid.crs else transform_points(*centres, grid.crs, crs)
+            moved[crs] = _centres_in(crs, grid)
         x, y = moved[crs]
         left, bottom, right, top = tile.grid.boundingbox
         here = (x >= left) & (x < right) & (y > bottom) & (y <= top)
@@ -94,5 +101,25 @@ def mosaic_block(grid: GeoBox, near: Sequence[int], tiles: Sequence[PredictedTil
             rows, columns = rows.clip(0, tile.grid.height - 1), columns.clip(0, tile.grid.width - 1)
             window = np.s_[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
             values = predicted.read(window, rim=True)
-            out[:, here] = values[:, rows - rows.min(), columns - columns.min()]
+            cells = (rows - rows.min()) * values.shape[2] + columns - columns.min()
+            for band, source in zip(out, values, strict=True):
+                band[here] = source.take(cells)
     return out
+
+
+def _centres_in(crs: Any, grid: GeoBox) -> Sequence[np.ndarray]:
+    """The x and y of a grid's cells in another CRS.
+
+    Projecting every cell would take most of the time, so a lattice is projected and the rest
+    interpolated. At 30 m the error is about a centimetre.
+    """
+    if crs == grid.crs:
+        return cell_centres(grid)
+    lattice = np.mgrid[: grid.height + _LATTICE : _LATTICE, : grid.width + _LATTICE : _LATTICE]
+    moved = np.array(transform_points(*centres_at(grid, *lattice), grid.crs, crs))
+    moved[np.isinf(moved)] = np.nan
+    for axis, length in enumerate(grid.shape, 1):
+        before, part = np.divmod(np.arange(length), _LATTICE)
+        share = (part / _LATTICE).reshape((-1, 1) if axis == 1 else -1)
+        moved = moved.take(before, axis) + np.diff(moved, axis=axis).take(before, axis) * share
+    return list(moved)

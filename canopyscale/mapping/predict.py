@@ -26,6 +26,7 @@ from canopyscale.validation.predictor import Predictor
 
 # The most values, over all features, that one task is given.
 _BLOCK_VALUES = 2**25
+_BLOCK_CELLS = 512**2  # where the chunks are ours to choose
 _LARGE_MODEL_BYTES = 5 * 10**6
 
 
@@ -163,9 +164,10 @@ def _in_common_blocks(layers: list[Any]) -> list[da.Array]:
     """Dask arrays in the chunks of the first lazy layer, unless those are too large for a task."""
     shape = layers[0].shape
     chunks = next((layer.chunks for layer in layers if isinstance(layer, da.Array)), None)
-    limit = _BLOCK_VALUES // max(len(layers), 32)
+    limit = _BLOCK_VALUES // len(layers)
     if chunks is None or math.prod(map(max, chunks)) > limit:
-        chunks = da.core.normalize_chunks("auto", shape, limit, np.dtype("u1"), chunks)
+        cells = min(limit, _BLOCK_CELLS)
+        chunks = da.core.normalize_chunks("auto", shape, cells, np.dtype("u1"), chunks)
     return [
         layer.rechunk(chunks)
         if isinstance(layer, da.Array)
