@@ -53,9 +53,9 @@ class BoostingRegressor(RegressorMixin, BaseEstimator):
     def __init__(
         self,
         n_estimators: int = 300,
-        learning_rate: float = 0.07,
-        max_depth: int = 6,
-        max_features: float = 0.1,
+        learning_rate: float = 0.1,
+        max_depth: int = 4,
+        max_features: float = 0.15,
         l2_regularization: float = 5.0,
         random_state: int | None = None,
     ) -> None:

@@ -48,7 +48,11 @@ KINDS = {
         # On large tables, trees beyond 150 gain a fraction of a percent at thrice the cost.
         lambda rows, features: {"n_estimators": 500 if features <= 50 and rows <= 20_000 else 150},
     ),
-    "boosting": Kind("canopyscale.models.boosting.BoostingRegressor", range(100, 10**9)),
+    "boosting": Kind(
+        "canopyscale.models.boosting.BoostingRegressor",
+        range(100, 10**9),
+        lambda rows, features: {"max_depth": 4 if rows <= 10_000 else 6},
+    ),
     "svm": Kind(
         "canopyscale.models.scaled.SupportVectorRegressor",
         range(20, 500),

@@ -15,7 +15,7 @@ from canopyscale.spatial.thinning import spaced_rows, thin_evenly
 
 _RESIDUAL_FOLDS = 4
 _SEARCH_ROWS = 2000
-_ROWS_PER_FEATURE_IF_RIGID = 10
+_ROWS_PER_FEATURE_IF_RIGID = 5
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ class NeuralRegressor(_ScaledRegressor):
     def __init__(
         self,
         hidden_layer_sizes: int | tuple[int, ...] = 8,
-        alpha: float = 1.0,
+        alpha: float = 2.0,
         solver: str = "lbfgs",
         learning_rate_init: float = 0.3,
         momentum: float = 0.2,

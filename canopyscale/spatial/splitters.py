@@ -88,6 +88,12 @@ def deal(counts: np.ndarray, order: np.ndarray, folds: int) -> np.ndarray:
     return fold_of
 
 
+def block_numbers(positions: np.ndarray, count: int) -> np.ndarray:
+    """Each position's block, when the blocks are sized so that about `count` are occupied."""
+    xy = on_plane(positions)
+    return _blocks(xy, _block_size(xy, count))
+
+
 def _blocks(xy: np.ndarray, size: float) -> np.ndarray:
     column, row = np.floor((xy - xy.min(axis=0)) / size).T
     return np.unique(column + row * (column.max() + 1), return_inverse=True)[1]

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from canopyscale.spatial.splitters import nearest_distance
+from canopyscale.spatial.splitters import block_numbers, nearest_distance
 from canopyscale.spatial.thinning import spaced_rows
 from canopyscale.validation.candidate import Candidate
 from canopyscale.validation.dataset import Dataset
@@ -15,6 +15,7 @@ from canopyscale.validation.splits import Fold
 
 # A candidate this close to the best RMSE has tied with it.
 TIE = 0.005
+_BLOCKS = 30
 
 
 @dataclass
@@ -55,13 +56,26 @@ class HeldOut:
             store.setdefault(candidate, np.full(len(rows), np.nan))[rows] = values
 
     def best(self, candidates: Sequence[Candidate], dataset: Dataset) -> Candidate:
-        """The first of `candidates`, which run from simple to complex, to tie with the best."""
-        if not self.rows.any():
+        """The first of `candidates`, which run from simple to complex, to tie with the best.
+
+        Kriging stays in the running only if it clearly beats the same model's simpler options.
+        Far from the samples it is a gamble, which a few lucky places can make look good.
+        """
+        rows = self.rows
+        if len(candidates) == 1 or rows.sum() < 2:
             return candidates[0]
-        errors = np.array([(self.predicted[each] - dataset.observed) for each in candidates])
-        rmse = np.nan_to_num(np.sqrt(np.mean(errors[:, self.rows] ** 2, axis=1)), nan=np.inf)
-        rounding = 1e-6 * np.abs(dataset.observed[self.rows]).max()
-        return candidates[int(np.argmax(rmse <= rmse.min() * (1 + TIE) + rounding))]
+        observed, places = dataset.observed[rows], np.arange(rows.sum())
+        if dataset.positions is not None:
+            places = block_numbers(dataset.positions[rows], _BLOCKS)
+        squares: dict[Candidate, np.ndarray] = {}
+        for candidate in candidates:
+            own = np.bincount(places, (self.predicted[candidate][rows] - observed) ** 2)
+            simpler = (squares[other] for other in squares if other[:2] == candidate[:2])
+            if all(_is_clear(other - own, np.bincount(places)) for other in simpler):
+                squares[candidate] = own
+        rmse = np.sqrt(np.sum(list(squares.values()), axis=1) / len(observed))
+        rmse, rounding = np.nan_to_num(rmse, nan=np.inf), 1e-6 * np.abs(observed).max()
+        return list(squares)[int(np.argmax(rmse <= rmse.min() * (1 + TIE) + rounding))]
 
     def intervals(self, candidate: Candidate, dataset: Dataset, level: float) -> Intervals | None:
         rows = spaced_rows(self.rows, MOST_ROWS)
@@ -74,3 +88,9 @@ class HeldOut:
             self.distance[rows],
             dataset.numbers(candidate.imagery, rows),
         )
+
+
+def _is_clear(gains: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether the blocks' gains add up to more than their standard error."""
+    deviations = gains - counts * gains.sum() / counts.sum()
+    return gains.sum() > np.sqrt(np.sum(deviations**2))

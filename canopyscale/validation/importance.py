@@ -7,7 +7,8 @@ import numpy as np
 
 from canopyscale.models.recipe import Recipe, Rows
 
-MEASURED_ROWS = 1500
+MEASURED_ROWS = 500
+_ROWS_AT_ONCE = 4096
 _MOST_VALUES_FOR_REMOVAL = 3000
 _MOST_FEATURES_FOR_REMOVAL = 20
 
@@ -39,9 +40,10 @@ def errors_without_features(
 def predict_shuffled(fitted: Any, features: np.ndarray, pool: np.ndarray, seed: int) -> np.ndarray:
     """(features, rows) predictions, with each feature in turn drawn at random from `pool`."""
     donors = pool[np.random.default_rng(seed).integers(len(pool), size=len(features))]
-    shuffled, predicted = np.array(features, order="F"), np.empty(features.shape[::-1])
-    for column in range(features.shape[1]):
-        shuffled[:, column] = donors[:, column]
-        predicted[column] = fitted.predict(shuffled)
-        shuffled[:, column] = features[:, column]
-    return predicted
+    count, predicted = features.shape[1], []
+    batches = min(count, -(-features.size // _ROWS_AT_ONCE))
+    for columns in np.array_split(np.arange(count), batches):
+        copies = np.tile(features, (len(columns), 1, 1))
+        copies[np.arange(len(columns)), :, columns] = donors[:, columns].T
+        predicted.append(fitted.predict(copies.reshape(-1, count)))
+    return np.concatenate(predicted).reshape(count, -1)
