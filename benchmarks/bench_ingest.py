@@ -29,9 +29,9 @@ from canopyscale.simulate.catalogue import stac_item
 from canopyscale.simulate.scenes import write_scenes
 
 TILE = "19LBJ"
-INPUTS = Path(tempfile.gettempdir()) / "canopyscale-bench-ingest-1"
+INPUTS = Path(tempfile.gettempdir()) / "canopyscale-bench-ingest-2"
 FIRST_DAY = datetime.date(2020, 6, 1)
-DATES = 4
+DATES = 8
 
 
 def forest(x, y, date):
@@ -99,10 +99,12 @@ def with_odc_stac(scene, scratch):
 
     item = pystac.Item.from_dict(stac_item(scene, str(scene)))
     names = {band: LANDSAT["LC08", 2].suffixes[band] for band in BANDS}
+    # GDAL settles the half-pixel tie either way, so its grid is nudged towards our choice.
+    nudged = tile_grid(TILE).translate_pix(0.01, 0.01)
     raw = odc.stac.load(
         [item],
         [*names.values(), "QA_PIXEL", "QA_RADSAT"],
-        geobox=tile_grid(TILE),
+        geobox=nudged,
         dtype="uint16",
         nodata=0,
     ).isel(time=0, drop=True)

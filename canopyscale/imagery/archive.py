@@ -15,6 +15,7 @@ from canopyscale.core.mgrs import CELL_SIZE
 from canopyscale.core.tiles import Tile
 from canopyscale.imagery.area import AreaSettings
 from canopyscale.imagery.catalogues import Search
+from canopyscale.imagery.pixels import LARGEST_FACTOR
 from canopyscale.imagery.products import ANGLE_LAYERS
 from canopyscale.imagery.reading import Day, Reader
 from canopyscale.imagery.recipe import Recipe
@@ -121,6 +122,11 @@ class Archive:
 
     def reader(self, grid: GeoBox) -> Reader:
         factor = max(1, round(ground_size(grid)[1] / self.pixel_size))
+        if factor > LARGEST_FACTOR:
+            raise CanopyscaleError(
+                f"A cell would span {factor} pixels of {self.source} each way, and the limit is "
+                f"{LARGEST_FACTOR}. Use a finer resolution."
+            )
         if self.lender is None:
             return Reader(self.recipe, factor)
         # One band shows where the lender has a clear observation, whatever its kind of mask.

@@ -15,7 +15,8 @@ from canopyscale.core.files import redact
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder
 from canopyscale.imagery import remote
-from canopyscale.imagery.items import Item, essentials
+from canopyscale.imagery.items import Item, essentials, saved_items
+from canopyscale.imagery.scenes import Asset
 from canopyscale.imagery.settings import ImagerySettings
 
 # The collections of the known catalogues, by host and level.
@@ -39,7 +40,7 @@ class Search:
     pin: bool = False
 
 
-def search_catalogue(url: str, settings: ImagerySettings, search: Search) -> list[Item]:
+def search_catalogue(url: str, settings: ImagerySettings, search: Search) -> Iterator[Item]:
     """Every item in the period and the region, without tokens."""
     if not (settings.start and settings.end):
         raise CanopyscaleError(f"The STAC API {redact(url)} needs a period. Set `start` and `end`.")
@@ -56,13 +57,13 @@ def search_catalogue(url: str, settings: ImagerySettings, search: Search) -> lis
         "bbox": [round(edge, 4) for edge in box.bounds],
         "datetime": f"{settings.start}/{settings.end}",
     }
-    name = f"{fingerprint(redact(root), query)}.json"
+    name = f"{fingerprint(redact(root), query)}.ndjson"
     if search.pins and not search.refresh and search.pins.exists(name):
-        return search.pins.read_json(name)
-    items = [essentials(item) for item in _all_pages(root, query)]
-    if search.pins and search.pin and items:
-        search.pins.write_bytes(name, json.dumps(items).encode())
-    return items
+        return saved_items(Asset(search.pins.url(name)))
+    lines = [json.dumps(essentials(item)).encode() for item in _all_pages(root, query)]
+    if search.pins and search.pin and lines:
+        search.pins.write_bytes(name, b"\n".join(lines))
+    return map(json.loads, lines)
 
 
 def collections_at(url: str, settings: ImagerySettings) -> tuple[str, tuple[str, ...]]:

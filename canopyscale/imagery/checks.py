@@ -3,21 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
-
-from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.grid import BANDS, Window, windows
 from canopyscale.core.mgrs import tile_grid
-from canopyscale.imagery.painting import OpenScene, unscaled
+from canopyscale.imagery.painting import OpenScene
 from canopyscale.imagery.products import ANGLES
 from canopyscale.imagery.recipe import Recipe
 from canopyscale.imagery.scenes import Scene, UnreadableScene
 from canopyscale.imagery.skipping import Skipper
 from canopyscale.imagery.user_cubes import UserCube
 
-_SCENES_SAMPLED, _ENOUGH_VALUES = 100, 32
-_USUAL_FILLS = (32767, 65535)
-_BRIGHTEST_MEDIAN, _DARKEST_PEAK = 1.5, 0.002
+_SCENES_SAMPLED = 100
 
 
 def require_files(scene: Scene, needed: Sequence[str], recipe: Recipe) -> None:
@@ -80,14 +75,14 @@ def require_reflectance(scenes: list[Scene], recipe: Recipe) -> None:
         steps = [scene.assets[band].band for scene in chosen[:: -(-len(chosen) // 4)]]
         for rows, columns in _sample_windows(cube.grid.shape.yx):
             stored = cube.read(band, time=steps, y=rows, x=columns)
-            if _judge(stored, cube.scaling(band, recipe), cube.name):
+            if cube.scaling(band, recipe).judge(stored, cube.name):
                 return
         return
 
     def judge_scene(scene: Scene) -> None:
         with OpenScene(scene, recipe) as files:
             for window in _sample_windows(files.raster(band).shape):
-                if _judge(files.read(band, window), files.scaling(band), str(scene.assets[band])):
+                if files.scaling(band).judge(files.read(band, window), str(scene.assets[band])):
                     return
 
     # A file that fails to decode here is reported, or skipped, when it is read in earnest.
@@ -99,24 +94,3 @@ def _sample_windows(shape: tuple[int, int]) -> list[Window]:
     blocks = list(windows(shape, 256))
     spread = dict.fromkeys(len(blocks) * ninth // 9 for ninth in (4, 2, 6, 3, 5, 1, 7, 0, 8))
     return [blocks[index] for index in spread]
-
-
-def _judge(stored: np.ndarray, scaling: tuple[float, float, float], name: str) -> bool:
-    """Raise if the values are no reflectance. Returns whether there were enough to judge."""
-    nodata, scale, offset = scaling
-    numbers = stored.astype(float)
-    is_data = (
-        (numbers != nodata) & (numbers > 0) & (numbers < 1e9) & ~np.isin(numbers, _USUAL_FILLS)
-    )
-    values = numbers[is_data] * scale
-    if values.size <= min(_ENOUGH_VALUES, stored.size // 4):
-        return False
-    if (typical := float(np.median(values)) + offset) > _BRIGHTEST_MEDIAN:
-        raise unscaled(name, typical)
-    if values.max() < _DARKEST_PEAK:
-        raise CanopyscaleError(
-            f"{name} looks scaled twice: with scale = {scale:g} its reflectance spans only "
-            f"{values.max():.2g}. Set `scale` so that it is between 0 and 1 (scale = 1 for "
-            "values that already are)."
-        )
-    return True

@@ -60,11 +60,16 @@ def cube_unit(output: Folder, name: str, archive: Archive, tile: Tile) -> Unit |
     store = RasterStore(output.url(f"{unit_name}.zarr"))
     reader = archive.reader(tile.grid)
     layout = Layout.of(archive, len(days), reader.factor)
-    shared = fingerprint(_ALGORITHM_VERSION, tile.grid, reader.identity, layout, archive.level)
+    chunks = (
+        min(_DATES_PER_CHUNK, len(days)),
+        *(min(layout.chunk, side) for side in tile.grid.shape),
+    )
+    shared = fingerprint(
+        _ALGORITHM_VERSION, tile.grid, reader.identity, layout, chunks, archive.level
+    )
 
     def start() -> Iterator[Part]:
         layers = {role: Layer("int16", FILL, step) for role, step in archive.recipe.steps.items()}
-        chunks = (_DATES_PER_CHUNK, *(min(layout.chunk, side) for side in tile.grid.shape))
         attributes = {"product": archive.product, "canopyscale_level": archive.level}
         store.declare(tile.grid, layers, chunks, times_of(days), attributes)
         for first in range(0, len(days), layout.slab):

@@ -1,7 +1,7 @@
 """STAC items as scenes.
 
 Catalogues disagree on what they call an asset, but all keep the archive's file names. So assets
-are recognised by name, exactly as files on disk are.
+are recognised by name, as files on disk are, and by key only when they were renamed.
 """
 
 import codecs
@@ -21,9 +21,11 @@ from odc.geo.geobox import GeoBox
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.files import is_local, redact
+from canopyscale.core.grid import BANDS
 from canopyscale.core.mgrs import tile_grid
 from canopyscale.imagery.access import Contents
-from canopyscale.imagery.naming import Unsupported, named_scenes
+from canopyscale.imagery.naming import Unsupported, named_scenes, scene_of_id
+from canopyscale.imagery.products import role_named
 from canopyscale.imagery.scenes import Asset, Scene, footprint_of, split_at_antimeridian
 from canopyscale.imagery.settings import ImagerySettings
 
@@ -89,16 +91,32 @@ def item_scenes(
     """The scenes that items describe. `origin` is where the items came from."""
     scenes, unsupported, foreign = [], [], []
     for item in items:
-        hrefs = (asset.get("href", "") for asset in item["assets"].values())
-        found, refused = named_scenes(_asset(href, item, origin, settings) for href in hrefs)
+        assets = {
+            key: _asset(asset.get("href", ""), item, origin, settings)
+            for key, asset in item["assets"].items()
+        }
+        found, refused = named_scenes(assets.values())
+        if not (found or refused):
+            found, refused = scene_of_id(str(item.get("id")))
         for scene in found:
+            _add_by_key(scene, assets)
             _place(scene, item)
         scenes += found
         unsupported += refused
         if not (found or refused or foreign):
-            reason = "Its assets are not named as those of HLS or Landsat Collection 2 are."
+            reason = "It is neither HLS nor Landsat Collection 2. Check `collections`."
             foreign = [Unsupported(str(item.get("id")), reason)]
     return scenes, unsupported if scenes or unsupported else foreign
+
+
+def _add_by_key(scene: Scene, assets: dict[str, Asset]) -> None:
+    """Find the files that were renamed by their keys, such as "red", "B04" or "SR_B4.TIF"."""
+    if scene.assets.keys() >= {*BANDS, next(iter(scene.product.flags))}:
+        return
+    roles = {suffix.upper(): role for role, suffix in scene.product.suffixes.items()}
+    roles["MTL"] = "metadata"
+    by_role = {roles.get(key.upper().partition(".")[0]) or role_named(key): key for key in assets}
+    scene.assets = {role: assets[key] for role, key in by_role.items() if role} | dict(scene.assets)
 
 
 def _own_url(item: Item) -> str | None:
@@ -141,8 +159,8 @@ def _place(scene: Scene, item: Item) -> None:
     if scene.tile and box and len(box) == 4 and box[3] - box[1] > 0.5:
         scene.place(tile_grid(scene.tile))
     elif item.get("geometry"):
-        outline = shapely.make_valid(shapely.geometry.shape(item["geometry"]))
-        scene.footprint = split_at_antimeridian(outline)
+        outline = split_at_antimeridian(shapely.geometry.shape(item["geometry"]))
+        scene.footprint = shapely.make_valid(outline)
 
 
 @lru_cache(maxsize=4096)

@@ -4,6 +4,7 @@ import datetime
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
 
 from canopyscale.core.errors import CanopyscaleError
@@ -52,6 +53,14 @@ def named_scenes(assets: Iterable[Asset]) -> tuple[list[Scene], list[Unsupported
         except ValueError as error:
             unsupported.append(Unsupported(name, str(error), date))
     return scenes, unsupported
+
+
+def scene_of_id(item_id: str) -> tuple[list[Scene], list[Unsupported]]:
+    """The scene, so far without files, that a catalogue's id names."""
+    # Some catalogues add "_SR" to a product id, and others leave out its processing date.
+    name = re.sub(r"(_\d{6})(_\d{8})(_02_)", r"\1\2\2\3", item_id.removesuffix("_SR"))
+    scenes, unsupported = named_scenes([Asset(f"{name}_MTL.txt")])
+    return [replace(scene, assets={}) for scene in scenes], unsupported
 
 
 def _date(digits: str) -> datetime.date:

@@ -23,6 +23,7 @@ from canopyscale.imagery.pixels import paint
 from canopyscale.imagery.placement import place
 from canopyscale.imagery.products import ANGLE_LAYERS, ANGLE_STEP, ANGLES, FILL, REFLECTANCE_STEP
 from canopyscale.imagery.recipe import Recipe, is_unflagged
+from canopyscale.imagery.scaling import Scaling
 from canopyscale.imagery.scenes import Asset, Scene, UnreadableScene, footprint_of
 from canopyscale.imagery.tiff_tiles import has_archive_layout, read_tiles
 
@@ -87,19 +88,13 @@ class OpenScene(ExitStack):
                 clear = here if clear is None else np.logical_and(clear, here, out=clear)
         return np.ones(grid.shape, bool) if clear is None else clear
 
-    def scaling(self, band: str) -> tuple[float, float, float]:
-        """A band's nodata, scale and offset: the product's, else the user's, else the file's."""
+    def scaling(self, band: str) -> Scaling:
+        """The product's, else the user's, else the file's."""
         raster, index = self.raster(band), self.scene.assets[band].band - 1
-        product, recipe = self.scene.product, self.recipe
-        return (
-            first_given(product.nodata, recipe.nodata, raster.nodatavals[index], math.nan),
-            first_given(product.scale, recipe.scale, raster.scales[index]),
-            first_given(product.offset, recipe.offset, raster.offsets[index]),
+        stated = Scaling.stated(
+            raster.nodatavals[index], raster.scales[index], raster.offsets[index]
         )
-
-
-def first_given(*values: float | None) -> float:
-    return next(value for value in values if value is not None)
+        return stated.replaced_by(self.recipe).replaced_by(self.scene.product)
 
 
 def file_grid(raster: rasterio.DatasetReader, crs: str | None, name: str) -> GeoBox:
@@ -162,7 +157,7 @@ class _Bands:
             metadata = scene.assets["metadata"]
             numbers = [scene.product.suffixes[band][1:] for band in self.recipe.bands]
             calibration = read_calibration(bytes(Contents(metadata).read()), numbers, str(metadata))
-            self.scalings = [(0.0, *pair) for pair in calibration.scales]
+            self.scalings = [Scaling(0, *pair) for pair in calibration.scales]
             self.sun_zenith = calibration.sun_zenith
 
     def paint(self, window: Window, clear: np.ndarray, surface: np.ndarray, where: Window) -> None:
@@ -170,32 +165,29 @@ class _Bands:
         stored = [self.files.read(band, window) for band in self.recipe.bands]
         if scene.product.family == "plain":
             clear &= self._is_data(window, stored)
+            self.scalings[0].refuse_unscaled(stored[0][::16, ::16][clear[::16, ::16]], scene.name)
         angles = {
             role: self.files.read_onto(role, self.grid[window], outside=0).astype(np.float32)
             for role in ANGLES
             if role in scene.assets
         }
         gains = self._gains(angles)
-        for layer, (nodata, scale, offset) in enumerate(self.scalings):
-            numbers = stored[layer]
+        for layer, (numbers, scaling) in enumerate(zip(stored, self.scalings, strict=True)):
             if gains is not None:
-                numbers = np.where(numbers == nodata, np.nan, numbers * np.float32(scale) + offset)
-                numbers *= gains[layer]
-                nodata, scale, offset = math.nan, 1, 0
-            scaling = (nodata, scale / REFLECTANCE_STEP, offset / REFLECTANCE_STEP)
-            paint_layer(numbers, clear, scaling, surface[layer], corner, scene.name)
+                numbers, scaling = scaling.apply(numbers) * gains[layer], Scaling()
+            paint_layer(numbers, clear, scaling, REFLECTANCE_STEP, surface[layer], corner)
         if self.recipe.angles:
             clear &= surface[0][where] != FILL
             for layer, role in enumerate(ANGLE_LAYERS, len(stored)):
                 seen = clear & (angles[role] <= _RIGHT_ANGLE)
-                paint_layer(angles[role], seen, (math.nan, 1, 0), surface[layer], corner, role)
+                paint_layer(angles[role], seen, Scaling(), 1, surface[layer], corner)
 
     def _is_data(self, window: Window, stored: list[np.ndarray]) -> np.ndarray | bool:
         """Without a nodata value, files mark gaps by a mask band or by zero in every band."""
         raster = self.files.raster(self.recipe.bands[0])
         if MaskFlags.per_dataset in raster.mask_flag_enums[0]:
             return raster.read_masks(1, window=FileWindow.from_slices(*window)) > 0
-        return np.any(stored, axis=0) if math.isnan(self.scalings[0][0]) else True
+        return np.any(stored, axis=0) if math.isnan(self.scalings[0].nodata) else True
 
     def _gains(self, angles: dict[str, np.ndarray]) -> np.ndarray | None:
         """What each band's scaled values are multiplied by, for the sun's height and for NBAR."""
@@ -215,29 +207,19 @@ class _Bands:
 def paint_layer(
     stored: np.ndarray,
     clear: np.ndarray,
-    scaling: tuple[float, float, float],
+    scaling: Scaling,
+    step: float,
     layer: np.ndarray,
     corner: tuple[int, int],
-    name: str,
 ) -> None:
-    """Paint one band, given its nodata, and its scale and offset to the cube's units."""
+    """Paint one band onto a layer whose unit is worth `step`."""
     with np.errstate(over="ignore"):  # the nodata of float64 files is beyond float32
-        nodata, scale, offset = np.array(scaling).astype(np.float32)
+        numbers = np.array(
+            [scaling.nodata, scaling.scale / step, scaling.offset / step], np.float32
+        )
         if stored.dtype not in (np.int16, np.uint16):  # each type compiles the kernel again
             stored = stored.astype(np.float32, copy=False)
-    stored = np.ascontiguousarray(stored)
-    if too_large := paint(stored, clear, nodata, scale, offset, layer, *corner):
-        plausible = stored[clear & (stored != nodata) & (np.abs(stored) < 32767)]
-        if too_large > 64 and plausible.size > 64 and np.median(plausible) * scale + offset > 32767:
-            raise unscaled(name, float(np.median(plausible) * scale + offset) * REFLECTANCE_STEP)
-
-
-def unscaled(name: str, typical: float) -> CanopyscaleError:
-    return CanopyscaleError(
-        f"{name} looks unscaled: its reflectance is typically {typical:.4g}, not between 0 and 1. "
-        "Set `scale` (0.0001 for reflectance x 10,000; 0.0000275 with offset = -0.2 for "
-        "Collection 2 Level-2 numbers)."
-    )
+    paint(np.ascontiguousarray(stored), clear, *numbers, layer, *corner)
 
 
 def _clear_parts(clear: np.ndarray, window: Window, block: tuple[int, int]) -> Iterator[Window]:

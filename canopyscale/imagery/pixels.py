@@ -12,6 +12,9 @@ from canopyscale.core.jit import kernel
 from canopyscale.imagery.products import FILL
 
 _LARGEST = 32767
+# One 32-bit tally holds the sum of a column of pixels, and their count above that.
+_SUM_BITS = 24
+LARGEST_FACTOR = 2 ** (32 - _SUM_BITS) - 1
 
 
 @kernel
@@ -24,63 +27,50 @@ def paint(
     canvas: np.ndarray,
     top: int,
     left: int,
-) -> int:
-    """Paint `stored * scale + offset`, rounded, with its corner at (top, left).
-
-    Returns how many clear pixels were too large for a cell; those are left empty.
-    """
+) -> None:
+    """Paint `stored * scale + offset`, rounded, from (top, left). What no cell can hold is left."""
     height, width = stored.shape
-    too_large = 0
     for row in range(height):
-        numbers, is_clear = stored[row], clear[row]
+        numbers, is_clear = stored[row], clear[row].view(np.uint8)
         cells = canvas[top + row, left : left + width]
-        in_row = np.int32(0)
         for column in range(width):
-            number = np.float32(numbers[column])
+            number, old = np.float32(numbers[column]), cells[column]
             value = np.rint(number * scale + offset)
-            is_data = is_clear[column] & (number != nodata)
+            is_data = (is_clear[column] != 0) & (number != nodata)
             fits = is_data & (value > np.float32(FILL)) & (value < np.float32(_LARGEST))
             new = np.int16(np.int32(value if fits else np.float32(FILL)))
-            old = cells[column]
-            cells[column] = new if old == FILL else old
-            in_row = np.int32(in_row + (is_data & (value > np.float32(_LARGEST))))
-        too_large += in_row
-    return too_large
+            # FILL is the least value. A plain choice here compiles to a slow masked store.
+            cells[column] = max(old, np.int16(new if old == FILL else FILL))
 
 
 @kernel
 def coarsen(canvas: np.ndarray, factor: int, needed: int, cells: np.ndarray) -> None:
     """Average squares of `factor` pixels that hold at least `needed` values; halves round up."""
     width = canvas.shape[1]
-    sums, counts = np.empty(width, np.int32), np.empty(width, np.int16)
-    totals, numbers = np.empty(cells.shape[1]), np.empty(cells.shape[1], np.int32)
+    tallies = np.empty(width, np.uint32)
     for row in range(cells.shape[0]):
-        sums[:], counts[:] = 0, 0
+        tallies.fill(0)
         for line in range(row * factor, (row + 1) * factor):
             pixels = canvas[line]
             for column in range(width):
-                sums[column] += pixels[column] if pixels[column] != FILL else 0
-                counts[column] += pixels[column] != FILL
+                above_fill = np.int32(pixels[column] - FILL)
+                tallies[column] += np.uint32(above_fill + (min(above_fill, 1) << _SUM_BITS))
         if factor == 3:  # a constant stride vectorises, and 30 m to 90 m is the usual case
-            _add_runs(sums, counts, 3, totals, numbers)
+            _average_runs(tallies, 3, needed, cells[row])
         else:
-            _add_runs(sums, counts, factor, totals, numbers)
-        means = cells[row]
-        for column in range(len(means)):
-            mean = np.int32(np.floor(totals[column] / max(numbers[column], 1) + 0.5))
-            means[column] = mean if numbers[column] >= needed else FILL
+            _average_runs(tallies, factor, needed, cells[row])
 
 
 @kernel(inline="always")
-def _add_runs(
-    sums: np.ndarray, counts: np.ndarray, length: int, totals: np.ndarray, numbers: np.ndarray
-) -> None:
-    for run in range(len(totals)):
-        total, number = 0.0, 0
+def _average_runs(tallies: np.ndarray, length: int, needed: int, means: np.ndarray) -> None:
+    for run in range(len(means)):
+        total, count = np.uint32(0), np.int32(0)
         for inner in range(length):
-            total += sums[np.uint64(run * length + inner)]
-            number += counts[np.uint64(run * length + inner)]
-        totals[run], numbers[run] = total, number
+            tally = tallies[np.uint64(run * length + inner)]
+            total = np.uint32(total + (tally & np.uint32(2**_SUM_BITS - 1)))
+            count = np.int32(count + np.int32(tally >> _SUM_BITS))
+        mean = np.int32(np.float64(total) / np.float64(max(count, 1)) + 0.5)
+        means[run] = FILL + (mean if count >= needed else 0)
 
 
 @kernel

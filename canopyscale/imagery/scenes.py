@@ -95,18 +95,24 @@ class Scene:
         return ",".join(sorted(files))
 
 
-@lru_cache(maxsize=4096)
 def footprint_of(grid: GeoBox) -> shapely.Geometry:
     """The outline of a grid in degrees, in two parts if it crosses the antimeridian."""
-    columns, rows = _UNIT_RING * [[grid.width], [grid.height]]
-    lon, lat = transform_points(*apply(grid.affine, columns, rows), grid.crs, LON_LAT)
+    # The CRS goes by its text, because hashing the object takes as long as this does.
+    return _footprint(grid.width, grid.height, grid.affine[:6], str(grid.crs))
+
+
+@lru_cache(maxsize=4096)
+def _footprint(width: int, height: int, affine: tuple[float, ...], crs: str) -> shapely.Geometry:
+    x, y = apply(affine, _UNIT_RING[0] * width, _UNIT_RING[1] * height)
+    lon, lat = transform_points(x, y, crs, LON_LAT)
     if not np.abs(lat).max() < 90.01:
         raise CanopyscaleError(
-            f"A raster with bounds {tuple(grid.boundingbox)} lies off the Earth in its CRS. "
+            f"A raster with a corner at {affine[2], affine[5]} lies off the Earth in {crs[:60]}. "
             "Assign the right CRS."
         )
     shape = shapely.polygons(np.column_stack([lon, lat]))
-    return shape if grid.crs.geographic else split_at_antimeridian(shape)
+    is_unprojected = np.allclose(x, lon, rtol=0, atol=1)
+    return shape if is_unprojected else split_at_antimeridian(shape)
 
 
 def split_at_antimeridian(shape: shapely.Geometry) -> shapely.Geometry:

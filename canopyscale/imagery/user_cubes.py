@@ -1,6 +1,5 @@
 """A user's own Zarr cube as a source: each of its time steps is a scene."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,12 +13,14 @@ from canopyscale.core.files import find_files, redact
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder
 from canopyscale.core.store import RasterStore
-from canopyscale.imagery.painting import first_given, paint_layer
+from canopyscale.imagery.painting import paint_layer
 from canopyscale.imagery.placement import place
 from canopyscale.imagery.products import ANGLE_LAYERS, CUBE, role_named
 from canopyscale.imagery.recipe import Recipe, is_unflagged
+from canopyscale.imagery.scaling import Scaling
 from canopyscale.imagery.scenes import Asset, Scene
 
+_FILL_ATTRIBUTES = ("_FillValue", "nodata", "missing_value")
 _DIMENSIONS = {
     **dict.fromkeys(("time", "date", "t"), "time"),
     **dict.fromkeys(("y", "lat", "latitude", "northing"), "y"),
@@ -102,16 +103,14 @@ class UserCube:
     def read(self, role: str, **selection: object) -> np.ndarray:
         return self.variables[role].isel(selection).transpose("time", "y", "x").values
 
-    def scaling(self, role: str, recipe: Recipe) -> tuple[float, float, float]:
-        """A variable's nodata, scale and offset: the user's, else the cube's own."""
-        stated = self.variables[role].attrs
-        user = Recipe(()) if role in ANGLE_LAYERS else recipe
-        fills = (stated.get(key) for key in ("_FillValue", "nodata", "missing_value"))
-        return (
-            float(first_given(user.nodata, *fills, math.nan)),
-            first_given(user.scale, stated.get("scale_factor"), 1.0),
-            first_given(user.offset, stated.get("add_offset"), 0.0),
+    def scaling(self, role: str, recipe: Recipe) -> Scaling:
+        """The user's, else the cube's own."""
+        attributes = self.variables[role].attrs
+        fills = (attributes[key] for key in _FILL_ATTRIBUTES if key in attributes)
+        stated = Scaling.stated(
+            next(fills, None), *map(attributes.get, ("scale_factor", "add_offset"))
         )
+        return stated if role in ANGLE_LAYERS else stated.replaced_by(recipe)
 
 
 class CubeSlab:
@@ -138,6 +137,7 @@ class CubeSlab:
             clear &= is_unflagged(self.stored[role][index], self.recipe.patterns(CUBE, role))
         with self.placement.surface(canvas) as surface:
             for layer, (role, step) in zip(surface, self.recipe.steps.items(), strict=True):
-                nodata, scale, offset = self.cube.scaling(role, self.recipe)
-                stored, scaling = self.stored[role][index], (nodata, scale / step, offset / step)
-                paint_layer(stored, clear, scaling, layer, self.placement.corner, self.cube.name)
+                stored, scaling = self.stored[role][index], self.cube.scaling(role, self.recipe)
+                if role == self.first:
+                    scaling.refuse_unscaled(stored[::16, ::16], f"{self.cube.name} at {scene.date}")
+                paint_layer(stored, clear, scaling, step, layer, self.placement.corner)

@@ -103,6 +103,19 @@ def test_items_files_with_relative_addresses(scenes, tmp_path, monkeypatch, save
         load_imagery(tmp_path / "items.json")
 
 
+def test_renamed_assets_are_found_by_their_keys(scenes, tmp_path):
+    [scene] = scenes("l1", ["2020-01-05"])
+    item, expected = stac_item(scene, str(scene)), load_imagery(scene).load()
+    item["id"], item["assets"]["nir08"] = (
+        "LC08_L1TP_002067_20200105_02_T1",
+        item["assets"].pop("B5"),
+    )
+    for number, asset in enumerate(item["assets"].values()):
+        asset["href"] = str(Path(asset["href"]).rename(scene / str(number)))
+    (tmp_path / "item.json").write_text(json.dumps(item))
+    xr.testing.assert_identical(load_imagery(tmp_path / "item.json"), expected)
+
+
 def test_known_catalogues_have_their_collections():
     def collections(url, **settings):
         return collections_at(url, ImagerySettings(source=url, **settings))
@@ -130,9 +143,10 @@ def test_real_items_resolve_to_the_right_assets(shared):
             numbers = (1, 2, 3, 4, 5, 7) if item["id"][:2] in ("LE", "LT") else (2, 3, 4, 5, 6, 7)
             for band, key, number in zip(BANDS, keys, numbers, strict=True):
                 name = scene.assets[band].name
+                name = name.replace("_small", "")  # one item points at a renamed copy
                 assert name.endswith(f"B0{number}.tif" if scene.tile else f"_SR_B{number}.TIF")
                 assert item["assets"].get(key, {"href": name})["href"].endswith(name)
             assert scene.assets.keys() & {"fmask", "qa_pixel"}
             assert str(scene.date) == item["properties"]["datetime"][:10]
-            assert 0.5 < scene.footprint.area < 50
+            assert 0.9 < scene.footprint.area < 50
             assert bool(scene.assets["red"].token_url) == (file.parent.name == "planetary-computer")

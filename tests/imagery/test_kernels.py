@@ -9,7 +9,7 @@ from odc.geo.geobox import GeoBox
 from canopyscale.core.grid import cell_centres, transform_points, windows
 from canopyscale.imagery.access import Contents
 from canopyscale.imagery.nbar import c_factors
-from canopyscale.imagery.pixels import coarsen, paint
+from canopyscale.imagery.pixels import LARGEST_FACTOR, coarsen, paint
 from canopyscale.imagery.placement import place
 from canopyscale.imagery.products import FILL
 from canopyscale.imagery.scenes import Asset
@@ -28,14 +28,21 @@ def test_coarsen_is_the_rounded_mean_of_squares_with_enough_values(factor, share
     assert (cells == np.where(squares.count((1, 3)) >= needed, means, FILL)).all()
 
 
+def test_coarsen_holds_the_largest_values_at_the_largest_factor():
+    cells = np.empty((1, 1), np.int16)
+    coarsen(
+        np.full((LARGEST_FACTOR,) * 2, 32766, np.int16), LARGEST_FACTOR, LARGEST_FACTOR**2, cells
+    )
+    assert cells.item() == 32766
+
+
 def test_paint_keeps_earlier_paint_and_leaves_out_what_is_not_data():
     stored = np.float32([[0.1, 0.2, -1, np.nan, 9.0, -0.01, 0.3, np.inf]])
     clear = np.array([[1, 1, 1, 1, 1, 1, 0, 1]], bool)
     canvas = np.full((2, 9), FILL, np.int16)
     canvas[1, 2] = 7
-    too_large = paint(stored, clear, *np.float32([-1, 1e4, 0]), canvas, 1, 1)
+    paint(stored, clear, *np.float32([-1, 1e4, 0]), canvas, 1, 1)
     assert canvas[1].tolist() == [FILL, 1000, 7, FILL, FILL, FILL, -100, FILL, FILL]
-    assert too_large == 2
     assert (canvas[0] == FILL).all()
 
 
