@@ -70,8 +70,8 @@ def find_files(source: Source, suffixes: tuple[str, ...] = ("",)) -> list[File]:
         return [_file(path if is_local(url) else url, fs.info(path))]
     if fs.isdir(path):
         entries = fs.find(path, detail=True)
-    elif glob.has_magic(path):
-        entries = _expand_glob(fs, path)
+    elif pattern := _as_glob(fs, path):
+        entries = _expand_glob(fs, pattern)
     else:
         raise CanopyscaleError(f"{redact(url)} does not exist. Check the path.")
     # An output folder among the inputs holds rasters too.
@@ -98,14 +98,19 @@ def with_sidecars(files: Sequence[File]) -> list[File]:
     return [*files, *find_files([f"{stem}[dpcsDPCS]??" for stem in stems], parts)]
 
 
-def _expand_glob(fs: fsspec.AbstractFileSystem, pattern: str) -> dict[str, dict[str, Any]]:
-    """Files that match, and the files inside folders that match."""
-    # A folder that exists is meant literally, even with brackets in its name.
-    folder = posixpath.dirname(pattern)
+def _as_glob(fs: fsspec.AbstractFileSystem, path: str) -> str | None:
+    """The path as a pattern, if it is one. A folder that exists is meant literally."""
+    folder = posixpath.dirname(path)
     while glob.has_magic(folder) and not fs.isdir(folder):
         folder = posixpath.dirname(folder)
+    rest = path[len(folder) :]
+    return glob.escape(folder) + rest if glob.has_magic(rest) else None
+
+
+def _expand_glob(fs: fsspec.AbstractFileSystem, pattern: str) -> dict[str, dict[str, Any]]:
+    """Files that match, and the files inside folders that match."""
     entries = {}
-    for name, entry in fs.glob(glob.escape(folder) + pattern[len(folder) :], detail=True).items():
+    for name, entry in fs.glob(pattern, detail=True).items():
         entries.update(
             fs.find(name, detail=True) if entry["type"] == "directory" else {name: entry}
         )

@@ -193,7 +193,7 @@ def _fold_ids(samples: pd.DataFrame, folds: str) -> pd.Series:
         raise CanopyscaleError("A raster of folds needs plots with a CRS. Set reference.crs.")
     if given.isna().all():
         raise CanopyscaleError(f"validation.folds: {folds} gives no sample a fold. Check it.")
-    if (pd.to_numeric(given.dropna(), errors="coerce") % 1 == 0).all():
+    if (pd.to_numeric(given.dropna(), errors="coerce").astype(float) % 1 == 0).all():
         return pd.to_numeric(given).astype("Int64")
     return given.rank(method="dense").astype("Int64") - 1
 
