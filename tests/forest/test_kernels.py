@@ -99,9 +99,10 @@ def test_keys_hold_ranks_and_levels():
     codes = random.choice(random.integers(-(2**31), 2**31, 900, np.int32), (NARROW_ROWS + 1, 2))
     rows = random.integers(len(codes), size=500)
     whole = rank_table(codes)
-    for keys, table in (whole, codes), (rank_subset(whole, rows), codes[rows]):
+    for (keys, counts), table in (whole, codes), (rank_subset(whole.keys, rows), codes[rows]):
         levels, ranks = np.divmod(keys[:, 1], 2 ** (4 * keys.itemsize))
         assert np.array_equal(levels, np.unique(table[:, 1], return_inverse=True)[1])
+        assert counts[1] == len(set(table[:, 1]))
         assert np.array_equal(np.argsort(ranks), np.argsort(table[:, 1], kind="stable"))
 
 

@@ -10,7 +10,7 @@ from canopyscale.core.tasks import stream, thread_count
 from canopyscale.models.forest import descent, packing
 from canopyscale.models.forest.chance import draw_bag
 from canopyscale.models.forest.encoding import Encoding
-from canopyscale.models.forest.keys import NARROW_ROWS, rank_subset, rank_table
+from canopyscale.models.forest.keys import NARROW_ROWS, Ranking, rank_subset, rank_table
 from canopyscale.models.forest.splitting import grow
 from canopyscale.models.forest.trees import ResponseScale, Trees
 
@@ -45,7 +45,7 @@ class Growth:
 @dataclass(frozen=True)
 class _Table:
     codes: np.ndarray
-    keys: np.ndarray
+    ranking: Ranking
     response: np.ndarray
 
 
@@ -93,7 +93,7 @@ def grow_forest(
 
 def _grow_batch(seeds: np.ndarray, rules: Rules, table: _Table) -> tuple[_Batch, np.ndarray]:
     """Some trees, with each row's sum and count of out-of-bag predictions."""
-    rows, features = table.keys.shape
+    rows, features = table.codes.shape
     bits = packing.feature_bits(features)
     batch = _Batch([], np.zeros((len(seeds), features)), np.zeros((len(seeds), features)))
     votes = np.zeros((2, rows), np.int64)
@@ -131,20 +131,26 @@ def _grow_tree(
     In a large table, a node that has become small is ranked again as a table of its own, which
     fits the cache and has a short bitmap. So is a bootstrap sample, whose repeats need ranks.
     """
-    count = 1
+    count, total = 1, len(table.codes)
     waiting = [(0, bag, rules.bootstrap)]
     while waiting:
         root, members, rank_again = waiting.pop()
         if rank_again:
-            keys, origin = rank_subset(table.keys, members), members
+            ranking, origin = rank_subset(table.ranking.keys, members), members
             rows = np.arange(len(members), dtype=np.uint32)
         else:
-            keys, origin, rows = table.keys, np.arange(len(table.keys), dtype=np.uint32), members
-        postpone = NARROW_ROWS // 2 if len(keys) > NARROW_ROWS else 0
-        limits = (rules.drawn_features, rules.min_split, rules.min_leaf, postpone)
+            ranking, origin, rows = table.ranking, np.arange(total, dtype=np.uint32), members
+        postpone = NARROW_ROWS // 2 if len(origin) > NARROW_ROWS else 0
+        limits = (
+            rules.drawn_features,
+            rules.min_split,
+            rules.min_leaf,
+            postpone,
+            total.bit_length(),
+        )
         response = table.response.take(members)
         count, postponed = grow(
-            keys, origin, rows, response, limits, state, nodes, means, decrease, root, count
+            *ranking, origin, rows, response, limits, state, nodes, means, decrease, root, count
         )
         waiting += [
             (node, origin[rows[start:stop]], True) for node, start, stop in postponed.tolist()

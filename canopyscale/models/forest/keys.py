@@ -5,6 +5,8 @@ the *level* of the value, which tied rows share. Keys are uint32 in tables of up
 rows and int64 in larger ones. Tables are row-major: a node's rows then fill few cache lines.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from canopyscale.core.jit import kernel
@@ -13,27 +15,30 @@ NARROW_ROWS = 1 << 14
 _DIGIT_BITS = 11
 
 
-def rank_table(codes: np.ndarray) -> np.ndarray:
+class Ranking(NamedTuple):
+    keys: np.ndarray
+    level_counts: np.ndarray  # of each feature
+
+
+def rank_table(codes: np.ndarray) -> Ranking:
     """The keys of a (rows, features) table of int32 codes."""
-    keys = _empty_keys(*codes.shape)
-    _rank_levels(np.ascontiguousarray(codes.T).view(np.uint32) ^ np.uint32(1 << 31), 32, keys)
-    return keys
+    return _rank(codes.view(np.uint32) ^ np.uint32(1 << 31), bits=32)
 
 
-def rank_subset(keys: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def rank_subset(keys: np.ndarray, rows: np.ndarray) -> Ranking:
     """The keys of some rows, which may repeat, as a table of their own."""
-    subset = _empty_keys(len(rows), keys.shape[1])
-    levels = np.ascontiguousarray((keys[rows] >> 4 * keys.itemsize).astype(np.uint32).T)
-    _rank_levels(levels, len(keys).bit_length(), subset)
-    return subset
+    return _rank(keys.take(rows, axis=0) >> 4 * keys.itemsize, len(keys).bit_length())
 
 
-def _empty_keys(rows: int, features: int) -> np.ndarray:
-    return np.empty((rows, features), np.uint32 if rows <= NARROW_ROWS else np.int64)
+def _rank(values: np.ndarray, bits: int) -> Ranking:
+    keys = np.empty(values.shape, np.uint32 if len(values) <= NARROW_ROWS else np.int64)
+    ranking = Ranking(keys, np.empty(values.shape[1], np.int64))
+    _rank_levels(np.array(values.T, np.uint32, order="C"), bits, *ranking)
+    return ranking
 
 
 @kernel
-def _rank_levels(levels: np.ndarray, bits: int, keys: np.ndarray) -> None:
+def _rank_levels(levels: np.ndarray, bits: int, keys: np.ndarray, level_counts: np.ndarray) -> None:
     """Fill `keys` by a radix sort of each feature's (level, row) pairs."""
     pairs, spare = np.empty(len(keys), np.int64), np.empty(len(keys), np.int64)
     digit_mask = (1 << _DIGIT_BITS) - 1
@@ -42,7 +47,8 @@ def _rank_levels(levels: np.ndarray, bits: int, keys: np.ndarray) -> None:
         for row in range(len(keys)):
             pairs[row] = np.int64(levels[feature, row]) << 32 | row
         for shift in range(32, 32 + bits, _DIGIT_BITS):
-            starts[:] = 0
+            for digit in range(len(starts)):
+                starts[digit] = 0
             for pair in pairs:
                 starts[pair >> shift & digit_mask] += 1
             total = 0
@@ -58,3 +64,4 @@ def _rank_levels(levels: np.ndarray, bits: int, keys: np.ndarray) -> None:
             level += pair >> 32 != previous
             previous = pair >> 32
             keys[pair & 0xFFFFFFFF, feature] = level << 4 * keys.itemsize | rank
+        level_counts[feature] = level + 1

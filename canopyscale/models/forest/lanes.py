@@ -1,7 +1,7 @@
 """Short vectors for kernels, as LLVM's portable vector types.
 
 numba vectorises only the plainest loops. A `Lanes` value is a fixed number of array elements in
-registers, on which `+`, `-`, `*`, `>>`, `>` and `==` work lane by lane. LLVM picks the
+registers, on which `+`, `-`, `*`, `&`, `>` and `==` work lane by lane. LLVM picks the
 instructions, so the same code runs on any processor. Nothing here checks bounds.
 """
 
@@ -59,7 +59,7 @@ def _compare(symbol: str, builder: Any, is_float: bool) -> Any:
 _define(operator.add, lambda builder, is_float: builder.fadd if is_float else builder.add)
 _define(operator.sub, lambda builder, is_float: builder.fsub if is_float else builder.sub)
 _define(operator.mul, lambda builder, is_float: builder.fmul if is_float else builder.mul)
-_define(operator.rshift, lambda builder, is_float: builder.lshr)
+_define(operator.and_, lambda builder, is_float: builder.and_)
 _define(operator.gt, partial(_compare, ">"), types.boolean)
 _define(operator.eq, partial(_compare, "=="), types.boolean)
 
@@ -135,29 +135,14 @@ def where(typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def running_sum(typing: Any, lanes: Any) -> Any:
-    """As `numpy.cumsum`, for floats: each half of a group gains the total of the half before."""
+def reinterpret(typing: Any, lanes: Any, dtype: Any) -> Any:
+    """The same bits as another type of the same width."""
+    result = Lanes(dtype.instance_type, lanes.count)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums, half = arguments[0], 1
-        zeros = sums.type([0.0] * lanes.count)
-        while half < lanes.count:
-            picks = [i - i % half - 1 if i & half else lanes.count for i in range(lanes.count)]
-            sums = builder.fadd(sums, _shuffle(builder, sums, zeros, picks))
-            half *= 2
-        return sums
+        return builder.bitcast(arguments[0], context.get_value_type(result))
 
-    return lanes(lanes), emit
-
-
-@intrinsic
-def spread_last(typing: Any, lanes: Any) -> Any:
-    """The last lane's value in every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffle(builder, arguments[0], arguments[0], [lanes.count - 1] * lanes.count)
-
-    return lanes(lanes), emit
+    return result(lanes, dtype), emit
 
 
 @intrinsic
