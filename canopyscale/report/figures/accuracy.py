@@ -1,0 +1,101 @@
+"""The errors of the candidate whose scores are quoted."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from canopyscale.report.figures.marks import agreement_panel, distance_scale, span, zero_line
+from canopyscale.report.figures.sheet import (
+    BLUE,
+    INK,
+    ORANGE,
+    RED,
+    Sheet,
+    below_legend,
+    legend,
+    styled,
+)
+from canopyscale.report.results import Output, Results, rows_with
+from canopyscale.report.wording import capitalised, level, split_name
+
+
+@styled
+def agreement_figure(output: Output, target: str | None = None) -> Sheet:
+    """Predicted against observed on the chosen and the random split, and bias by decile."""
+    subject = Results.open(output).target(target)
+    pairs, classes = subject.table("held_out", **subject.headline), subject.table("by_decile")
+    limits = span(pairs["observed"], pairs["predicted"])
+    sheet = Sheet(len(subject.splits) + 1, height=3.1)
+    for split in subject.splits:
+        title = capitalised(split_name(split))
+        agreement_panel(sheet, title, subject, rows_with(pairs, split=split), limits)
+    title = "Bias by decile" if len(classes) == 10 else "Bias by class"
+    axes = sheet.panel(title, f"Observed {subject.label}", subject.with_unit("Mean error"))
+    for is_high, colour in (True, BLUE), (False, RED):
+        side = classes[(classes["me"] >= 0) == is_high]
+        axes.vlines(side["mean"], 0, side["me"], color=colour)
+        axes.plot(side["mean"], side["me"], "o", color=colour, ms=5)
+    zero_line(axes)
+    axes.set(xlim=span(classes["mean"], margin=0.08), ylim=span(classes["me"], 0, margin=0.08))
+    return sheet
+
+
+@styled
+def distance_figure(output: Output, target: str | None = None) -> Sheet:
+    """RMSE by distance to the training data, beside the distances of validation and of the map."""
+    subject = Results.open(output).target(target)
+    classes = subject.table("by_distance")
+    held_out = subject.table("held_out", **subject.headline)
+    names = dict(zip(subject.splits, ["held out", "random folds"], strict=False))
+    distances = {name: rows_with(held_out, split=key)["distance"] for key, name in names.items()}
+    colours = {"held out": BLUE, "random folds": ORANGE, "the map": INK}
+    if subject.has("map_distances"):
+        distances["the map"] = subject.table("map_distances")["distance"]
+    farthest = max(1.0, *(each.max() for each in distances.values()))
+    metres, unit = distance_scale(farthest)
+    label, margins = f"Distance to the nearest training sample ({unit})", below_legend(3)
+
+    sheet = Sheet(2, across=2, height=2.9)
+    errors = sheet.panel("Error", label, subject.with_unit("RMSE"), margins)
+    errors.plot(classes["mean"] / metres, classes["rmse"], "o-", color=BLUE)
+    errors.set_ylim(0, span(classes["rmse"], 0, margin=0.15)[1])
+    shares = sheet.panel(
+        "Distances in validation and on the map", label, "Share within (%)", margins
+    )
+    steps = np.linspace(0, 100, 201)
+    lines = [
+        shares.plot(np.nanpercentile(each, steps) / metres, steps, color=colours[name])[0]
+        for name, each in distances.items()
+    ]
+    legend(shares, lines, list(distances))
+    shares.set_ylim(0, 102)
+    for axes in errors, shares:
+        axes.set_xlim(0, 1.03 * farthest / metres)
+    return sheet
+
+
+@styled
+def coverage_figure(output: Output, target: str | None = None) -> Sheet:
+    """The share of held-out values inside their intervals, by observed value and by distance."""
+    subject = Results.open(output).target(target)
+    promised = subject.summary["interval"]
+    panels = [("By observed value", f"Observed {subject.label}", subject.table("by_decile"))]
+    if subject.has("by_distance"):
+        classes = subject.table("by_distance")
+        metres, unit = distance_scale(classes["mean"].max())
+        label = f"Distance to the nearest training sample ({unit})"
+        panels.append(("By distance", label, classes.assign(mean=classes["mean"] / metres)))
+    lowest = np.nanmin([promised - 0.15, *(each["coverage"].min() for *_, each in panels)])
+    sheet = Sheet(len(panels), across=2, height=2.6)
+    for title, label, classes in panels:
+        axes = sheet.panel(title, label, "Coverage (%)", below_legend(2))
+        _coverage(axes, classes, promised)
+        axes.set_ylim(100 * lowest - 4, 102)
+    return sheet
+
+
+def _coverage(axes: Axes, classes: pd.DataFrame, promised: float) -> None:
+    (measured,) = axes.plot(classes["mean"], 100 * classes["coverage"], "o-", color=BLUE)
+    nominal = axes.axhline(100 * promised, color=INK, lw=0.7, dashes=(4, 3))
+    legend(axes, [measured, nominal], ["measured", f"nominal {level(promised)}"])
+    axes.set_xlim(span(classes["mean"]))
