@@ -58,7 +58,7 @@ def correlogram(
     --------
     >>> stripes = np.tile([0.0, 1.0], (20, 10))
     >>> correlogram(stripes, lags=2).moran_i.round(2).tolist()
-    [-0.5, 0.27]
+    [-0.48, 0.5]
     """
     lags = as_count(lags, "lags", 1, MAX_LAGS)
     permutations = as_count(permutations, "permutations", 0, MAX_PERMUTATIONS)
@@ -72,7 +72,7 @@ def correlogram(
         (surface,) = _compute(surface)
     table = _table({"lag": np.arange(1, lags + 1)}, _surface_sums(surface, lags))
     if permutations:
-        add_envelope(table, _shuffle(permutations, seed, surface, _surface_sums, lags))
+        add_envelope(table, _shuffle(permutations, seed, np.asarray(surface), _surface_sums, lags))
     return table
 
 

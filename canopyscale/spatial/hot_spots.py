@@ -9,7 +9,7 @@ from dask import delayed
 from scipy.ndimage import correlate1d
 
 from canopyscale.spatial.points import as_count
-from canopyscale.spatial.surface import as_surface
+from canopyscale.spatial.surface import BLOCK_SIZE, Surface, as_surface
 
 MAX_RADIUS = 100
 
@@ -36,10 +36,12 @@ def hot_spots(raster: Any, radius: int = 1, *, band: int = 1) -> Any:
     """
     radius = as_count(radius, "radius", 1, MAX_RADIUS)
     surface, labelled = as_surface(raster, band)
+    scores: Surface
     if isinstance(surface, da.Array):
-        scores = _lazy_scores(surface, radius)
+        # A file is read a second time, so that its blocks need not wait in memory for the mean.
+        scores = _lazy_scores(surface, as_surface(raster, band)[0], radius)
     else:
-        scores = _scores(surface, _combine(_moments(surface)), radius)
+        scores = _eager_scores(surface, radius)
     if labelled is None:
         return scores
     result = xr.DataArray(scores.reshape(labelled.shape), labelled.coords, labelled.dims, "gi_star")
@@ -48,13 +50,26 @@ def hot_spots(raster: Any, radius: int = 1, *, band: int = 1) -> Any:
     return result
 
 
-def _lazy_scores(surface: da.Array, radius: int) -> da.Array:
-    by_block = surface.map_blocks(_moments, new_axis=2, chunks=(1, 1, 5), dtype=float)
+def _eager_scores(surface: np.ndarray, radius: int) -> np.ndarray:
+    """In strips, so that the working memory stays small beside the raster."""
+    height, scores = len(surface), np.empty(surface.shape)
+    starts = range(0, height, BLOCK_SIZE)
+    overall = _combine(np.array([_moments(surface[row : row + BLOCK_SIZE]) for row in starts]))
+    for row in starts:
+        above = min(row, radius)
+        strip = _scores(surface[row - above : row + BLOCK_SIZE + radius], overall, radius)
+        scores[row : row + BLOCK_SIZE] = strip[above : above + BLOCK_SIZE]
+    return scores
+
+
+def _lazy_scores(first_pass: da.Array, surface: Any, radius: int) -> da.Array:
+    by_block = first_pass.map_blocks(_moments, new_axis=2, chunks=(1, 1, 5), dtype=float)
+    overall = delayed(_combine)(by_block)
     depth = {axis: radius if size > radius else 0 for axis, size in enumerate(surface.shape)}
     surface = surface.rechunk({axis: -1 for axis in depth if not depth[axis]})
     # Trimming separately lets Dask merge chunks that are narrower than the radius.
     widened = da.overlap.overlap(surface, depth, "none")
-    scores = widened.map_blocks(_scores, delayed(_combine)(by_block), radius, meta=np.empty((0, 0)))
+    scores = widened.map_blocks(_scores, overall, radius, meta=np.empty((0, 0)))
     return da.overlap.trim_internal(scores, depth, "none")
 
 

@@ -60,7 +60,7 @@ class GlobalSystem(NamedTuple):
         return cls(axes, values, model, diagonal, upper.T, ones, weights, mean, mean_variance)
 
     def krige(self, targets: np.ndarray, wants_variance: bool) -> np.ndarray:
-        """Estimates and variances at (3, m) targets. Variances cost far more; without, they are 0."""
+        """Estimates and variances at (3, m) targets. The costly variances are 0 unless wanted."""
         count = targets.shape[1]
         padded = np.pad(targets, [(0, 0), (0, -count % WIDE)], "edge")
         results = np.zeros((2, padded.shape[1]))

@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 LANES = 8
 WIDE = 32
 
 Lanes = Any  # for annotations
+intrinsic: Any = extending.intrinsic  # its own annotation counts the typing context as an argument
+
+_index = ir.IntType(32)
 
 
 class _LanesType(types.Type):
@@ -57,9 +60,6 @@ def _widen(context: Any, builder: Any, signature: Any, arguments: Any) -> list[A
             value = builder.shuffle_vector(value, value, ir.VectorType(_index, width)(pattern))
         widened.append(value)
     return widened
-
-
-_index = ir.IntType(32)
 
 
 def _lanewise(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -131,8 +131,8 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, width: 
 
 def _loader(width: int) -> Any:
     def load(typing_context: Any, array: Any, row: Any) -> Any:
-        def generate(*call: Any) -> Any:
-            return call[1].load(_address(*call, width), align=8)
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.load(_address(context, builder, signature, arguments, width), align=8)
 
         return _LanesType(width)(types.Array(types.float64, array.ndim, "C"), types.intp), generate
 

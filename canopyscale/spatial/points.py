@@ -13,7 +13,7 @@ def as_floats(data: ArrayLike, name: str) -> np.ndarray:
     """A float64 array, with NaN where the input is masked."""
     try:
         if isinstance(data, np.ma.MaskedArray):
-            return data.astype(float).filled(np.nan)
+            return np.ma.filled(data.astype(float), np.nan)
         return np.asarray(data, dtype=float)
     except (TypeError, ValueError) as error:
         raise CanopyscaleError(f"`{name}` must hold numbers only: {error}") from error

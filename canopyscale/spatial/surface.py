@@ -1,6 +1,7 @@
 """One band of a raster, from whatever form the user has it in, and its division into blocks."""
 
 import os
+import uuid
 from itertools import pairwise
 from typing import Any
 
@@ -93,7 +94,8 @@ def _open_band(url: str, band: int) -> xr.DataArray:
         as_count(band, f"band of {redact(url)}", 1, raster.count)
         grid = GeoBox(raster.shape, raster.transform, raster.crs)
     chunks = block_sizes(tuple(grid.shape))
-    data = da.map_blocks(_read_block, url, band, chunks=chunks, meta=np.empty((0, 0)))
+    name = f"read-{uuid.uuid4().hex}"  # the file may have changed since it was last read
+    data = da.map_blocks(_read_block, url, band, name=name, chunks=chunks, meta=np.empty((0, 0)))
     return xr.DataArray(data, xr_coords(grid, dims=("y", "x")), ("y", "x"))
 
 

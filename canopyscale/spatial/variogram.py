@@ -13,7 +13,7 @@ from canopyscale.spatial.kriging_local import krige_locally
 from canopyscale.spatial.kriging_model import Model
 from canopyscale.spatial.nearest import nearest
 from canopyscale.spatial.point_tree import PointTree
-from canopyscale.spatial.points import as_edges, as_samples
+from canopyscale.spatial.points import as_count, as_edges, as_samples
 from canopyscale.spatial.variogram_model import MODELS, NUGGET, Variogram, correlation, model_name
 from canopyscale.spatial.variogram_pairs import sum_pairs
 
@@ -146,7 +146,8 @@ def empirical_variogram(
         reach a third of the way across the samples, and the first is halved again and again while
         it has pairs to spare, so that a short range shows in a large area.
     max_pairs
-        Beyond this many pairs (10,000 points by default), a sample of this size is used.
+        Beyond this many pairs (10,000 points by default), a sample of this size is used, and
+        `pairs` is an estimate.
 
     Returns
     -------
@@ -155,7 +156,7 @@ def empirical_variogram(
     """
     positions, numbers, _ = as_samples(xy, values)
     tree = PointTree.of(positions)
-    return _empirical(tree, numbers[tree.rows], edges, int(max_pairs))
+    return _empirical(tree, numbers[tree.rows], edges, as_count(max_pairs, "max_pairs", 1, 10**12))
 
 
 def fit_model(
@@ -226,14 +227,14 @@ def _empirical(
         limits = as_edges(edges)
         sums = sum_pairs(tree.axes, values, limits, max_pairs)
     filled = sums[:, 0] > 0
-    pairs, distances, squares = sums[filled].T
+    used, pairs, distances, squares = sums[filled].T
     return pd.DataFrame(
         {
             "lower": limits[:-1][filled],
             "upper": limits[1:][filled],
-            "pairs": pairs.astype(np.int64),
-            "distance": distances / pairs,
-            "semivariance": squares / pairs,
+            "pairs": pairs.round().astype(np.int64),
+            "distance": distances / used,
+            "semivariance": squares / used,
         }
     )
 
@@ -245,7 +246,7 @@ def _default_bins(
     width = np.linalg.norm(tree.boxes[1, 1] - tree.boxes[1, 0]) / 3 / _EQUAL_BINS
     steps = np.concatenate([[0], 2.0 ** np.arange(-_HALVINGS, 0), np.arange(1, _EQUAL_BINS + 1)])
     sums = sum_pairs(tree.axes, values, width * steps, max_pairs)
-    running = np.concatenate([np.zeros((1, 3)), sums.cumsum(axis=0)])
+    running = np.concatenate([np.zeros((1, 4)), sums.cumsum(axis=0)])
     # The closest bin weighs most in a fit, so it must not rest on a few of many samples.
     enough = max(1, min(max(_LEAST_PAIRS, min(len(values) / 4, 1000)), running[-1, 0] / 8))
     kept = [0]

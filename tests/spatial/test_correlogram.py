@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import rioxarray
 import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,6 +140,9 @@ def test_runs_on_a_cluster_and_inside_its_tasks(client, tmp_path):
     for table in parallel_map(lambda url: correlogram(url, 3, band=2), [path] * 3):
         pd.testing.assert_frame_equal(table, expected)
     np.testing.assert_allclose(hot_spots(path, band=2), hot_spots(raster))
+    held = da.from_array(raster, (20, 400)).persist()
+    np.testing.assert_allclose(hot_spots(held), hot_spots(raster))
+    pd.testing.assert_frame_equal(correlogram(held, 3), expected)
 
 
 @pytest.mark.parametrize(("value", "note"), [(0.1, "Every value is 0.1"), (np.nan, "no values")])
@@ -173,6 +177,21 @@ def test_hot_spots_follow_the_formula_for_any_chunks(radius, chunks):
     spread = values.std() * np.sqrt((count * sizes - sizes**2) / (count - 1))
     scores = hot_spots(da.from_array(raster, chunks), radius).compute()
     np.testing.assert_allclose(scores[tuple(cells.T)], weights @ (values - values.mean()) / spread)
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("options", [{}, {"masked": True}, {"chunks": 8}])
+def test_rasters_opened_by_rioxarray_keep_their_crs(tmp_path, options):
+    raster = field((20, 30))
+    with rioxarray.open_rasterio(write(tmp_path / "height.tif", raster), **options) as opened:
+        scores = hot_spots(opened.sel(band=[2]))
+        np.testing.assert_allclose(scores[0], hot_spots(raster))
+    assert scores.rio.crs.to_epsg() == 32619
+
+
+def test_hot_spots_of_a_tall_array_have_no_seam():
+    raster = field((surface.BLOCK_SIZE + 50, 6))
+    np.testing.assert_allclose(hot_spots(raster, 2), hot_spots(da.from_array(raster, -1), 2))
 
 
 def test_hot_spots_stay_lazy_and_keep_their_place(tmp_path):

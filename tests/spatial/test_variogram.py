@@ -56,9 +56,10 @@ def test_a_sample_of_pairs_agrees_with_all_pairs():
     xy, values = simulate(Variogram("exponential", 0.3, 1, 40), 1500)
     edges = [0, 10, 20, 40, 80, 160, 320]
     sampled = empirical_variogram(xy, values, edges, max_pairs=150_000)
-    assert sampled.pairs.sum() <= 150_000
     exact = empirical_variogram(xy, values, edges)
     np.testing.assert_allclose(sampled.semivariance, exact.semivariance, rtol=0.06)
+    np.testing.assert_allclose(sampled.pairs, exact.pairs, rtol=0.15)
+    assert not sampled.equals(exact)
 
 
 @pytest.mark.parametrize("model", ["spherical", "exponential", "gaussian"])
