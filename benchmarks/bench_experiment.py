@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestRegressor
 
+from benchmarks.forest_samples import simulated_metrics
 from benchmarks.harness import Row, cpu_seconds
-from benchmarks.tables import simulated_metrics
 from canopyscale.core.folder import Folder
 from canopyscale.core.units import Ledger
 from canopyscale.validation.experiment import (

@@ -16,8 +16,8 @@ import ydf
 from sklearn.ensemble import RandomForestRegressor
 from sklearnex.ensemble import RandomForestRegressor as IntelForestRegressor
 
+from benchmarks.forest_samples import simulated_metrics
 from benchmarks.harness import Row, cpu_seconds
-from benchmarks.tables import simulated_metrics
 from canopyscale import ForestRegressor
 
 # Rows, features, distinct values per feature (None: no ties), our trees, the peers' trees.

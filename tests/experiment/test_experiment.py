@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from canopyscale import CanopyscaleError
+from canopyscale import CanopyscaleError, Study
+from canopyscale.core.folder import Folder
 from canopyscale.core.units import Ledger
 from canopyscale.spatial.correlogram import correlogram
 from canopyscale.spatial.hot_spots import hot_spots
@@ -154,6 +155,13 @@ def test_sparse_samples_without_groups_get_blocks_and_distance_bands(store, tran
     assert read(output, "diagnostics/residual_hot_spots").gi_star.notna().all()
 
 
+@pytest.mark.parametrize("counts", [[200] * 4, [600, 50, 50, 50, 50]])
+def test_too_few_or_too_uneven_groups_give_way_to_blocks(store, transects, counts):
+    groups = np.repeat(list("abcde"[: len(counts)]), counts)
+    summary = run(*store(transects.assign(group=groups)), runs=1, coordinates=False)
+    assert (summary["grouping"], summary["groups"]) == ("blocks", 20)
+
+
 def test_a_table_without_places_runs_the_random_split(store, transects):
     output, samples = store(transects[["height", "signal", "noise", "other"]])
     summary = run(output, samples, diagnose=True, runs=1)
@@ -190,3 +198,21 @@ def test_spread_is_the_standard_deviation_of_the_known_predictions():
     table = cell_spread(predictions.to_numpy(), np.zeros(50))
     np.testing.assert_allclose(table.predicted, predictions.mean())
     np.testing.assert_allclose(table.spread, predictions.std(), rtol=1e-6)
+
+
+def test_a_random_split_flatters_the_forest_on_real_data(shared, tmp_path, client):
+    data = shared / "data/field/foster-afrf"
+    bands = ["blue", "green", "red", "nir", "swir1", "swir2"]
+    study = {
+        "output": tmp_path,
+        "imagery": {"bap": {"source": data / "Landsat_BAP_*.tif", "bands": bands, "scale": 1e-4}},
+        "features": {"preset": "amazon"},
+        "reference": {"source": data / "ALS_metrics_p95.tif"},
+        "model": {"kriging": "none", "forest": {"n_estimators": 5}},
+        "experiment": {"sizes": 0.5, "coordinates": False, "runs": 10, "trees": 40},
+    }
+    Study(study).run("experiment", quiet=True)
+    summary = Folder(str(tmp_path)).read_json("experiment/summary.json")
+    rmse = pd.read_parquet(tmp_path / "experiment/summary.parquet").set_index("split").rmse_mean
+    assert rmse["spatial"] > 1.05 * rmse["random"]
+    assert summary["grouping"] == "blocks" and "understates the error" in summary["optimism"]

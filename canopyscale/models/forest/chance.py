@@ -10,7 +10,7 @@ from canopyscale.core.jit import kernel
 
 
 @kernel(_nrt=False)
-def draw_below(state: np.ndarray, limit: int) -> int:
+def draw_below(state: np.ndarray, limit: int) -> np.int64:
     """A random integer from 0 to `limit - 1`."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
     bits = state[0]

@@ -49,12 +49,12 @@ def stride(size: int) -> int:
 
 
 @lanes.helper
-def level_of(key: Any) -> int:
+def level_of(key: Any) -> np.int64:
     return np.int64(key) >> (16 if isinstance(key, np.uint32) else 32)
 
 
 @lanes.helper
-def _rank_of(key: Any) -> int:
+def _rank_of(key: Any) -> np.int64:
     return np.int64(key) & (0xFFFF if isinstance(key, np.uint32) else 0xFFFFFFFF)
 
 
@@ -206,13 +206,13 @@ def _best_gain_by_level(bench: Bench, start: int, response: np.ndarray, levels: 
     for index in range(2 * levels):
         by_level[index] = 0.0
     for row in range(len(response)):
-        index = _at(2 * level_of(bench.drawn[_at(start + row)]))
-        by_level[index] += response[row]
-        by_level[index + _at(1)] += 1.0
+        pair = _at(2 * level_of(bench.drawn[_at(start + row)]))
+        by_level[pair] += response[row]
+        by_level[pair + _at(1)] += 1.0
     best, total, left = NO_CUT, 0.0, 0
     for level in range(levels):
         total += by_level[2 * level]
-        left += np.int64(by_level[2 * level + 1])
+        left += int(by_level[2 * level + 1])
         gain = _gain(bench, left - 1, total) if left else NO_CUT
         best = gain if gain > best else best
     return best

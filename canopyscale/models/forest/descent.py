@@ -105,17 +105,17 @@ def add_permuted_errors(
 
 
 @lanes.helper
-def _feature(tree: np.ndarray, bits: int, node: int) -> int:
+def _feature(tree: np.ndarray, bits: int, node: int) -> np.uint64:
     return _at(tree[node].link) & _at((1 << bits) - 1)
 
 
 @lanes.helper
-def _left_child(tree: np.ndarray, bits: int, node: int) -> int:
+def _left_child(tree: np.ndarray, bits: int, node: int) -> np.uint64:
     return _at(tree[node].link) >> _at(bits)
 
 
 @lanes.helper
-def _leaf_value(tree: np.ndarray, node: int) -> float:
+def _leaf_value(tree: np.ndarray, node: int) -> np.float32:
     return np.int32(tree[node].value).view(np.float32)
 
 

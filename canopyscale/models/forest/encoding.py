@@ -6,6 +6,7 @@ training values that it merges, and a code grows by the number of fine cuts belo
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,7 +57,7 @@ def _fine_cuts(column: np.ndarray) -> np.ndarray:
 
 
 @kernel(_nrt=False)
-def code_of(value: float) -> int:
+def code_of(value: float) -> Any:
     """The code of a value that has no fine cut below it."""
     bits = np.float32(min(max(value, -_LARGEST), _LARGEST)).view(np.int32)
     return bits if bits >= 0 else -(bits & 0x7FFFFFFF)

@@ -51,7 +51,7 @@ def _rank_levels(levels: np.ndarray, bits: int, keys: np.ndarray, level_counts: 
                 starts[digit] = 0
             for pair in pairs:
                 starts[pair >> shift & digit_mask] += 1
-            total = 0
+            total = np.int64(0)
             for digit in range(len(starts)):
                 starts[digit], total = total, total + starts[digit]
             for pair in pairs:

@@ -10,11 +10,13 @@ from functools import partial
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from canopyscale.core.jit import kernel
+
+intrinsic: Any = extending.intrinsic  # its stub counts the typing context as an argument
 
 # For the parts of a kernel: inlined, and without the reference counting that would cost more
 # than they do. They cannot allocate, nor be called from Python.
@@ -64,9 +66,9 @@ _define(operator.gt, partial(_compare, ">"), types.boolean)
 _define(operator.eq, partial(_compare, "=="), types.boolean)
 
 
-def _address(context: Any, builder: Any, array: Any, value: Any, index: Any, vector: Any) -> Any:
-    data = context.make_array(array)(context, builder, value).data
-    return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+def _address(context: Any, builder: Any, array: Any, arguments: Any, vector: Any) -> Any:
+    data = context.make_array(array)(context, builder, arguments[0]).data
+    return builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
 
 
 def _shuffle(builder: Any, left: Any, right: Any, picks: list[int]) -> Any:
@@ -84,7 +86,7 @@ def load(typing: Any, array: Any, start: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector = context.get_value_type(lanes)
-        return builder.load(_address(context, builder, array, *arguments[:2], vector), align=1)
+        return builder.load(_address(context, builder, array, arguments, vector), align=1)
 
     return lanes(array, types.intp, count), emit
 
@@ -94,7 +96,7 @@ def store(typing: Any, array: Any, start: Any, lanes: Any) -> Any:
     """Write the lanes to an array of their type, from `start` on."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = _address(context, builder, array, *arguments[:2], arguments[2].type)
+        address = _address(context, builder, array, arguments, arguments[2].type)
         builder.store(arguments[2], address, align=1)
 
     return types.void(array, types.intp, lanes), emit

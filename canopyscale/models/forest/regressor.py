@@ -102,7 +102,7 @@ class ForestRegressor(RegressorMixin, BaseEstimator):
         self.trees_ = growth.trees
         self.oob_prediction_ = growth.out_of_bag
         self.impurity_decrease_ = growth.error_decrease
-        vars(self).pop("permutation_importances_", None)
+        self.__dict__.pop("permutation_importances_", None)
         if rules.permute:
             self.permutation_importances_ = growth.permutation_increase
         return self

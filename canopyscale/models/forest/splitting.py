@@ -145,9 +145,9 @@ def _split(
             left, below, above = _partition(
                 drawn, low, high, rows, response, spare_rows, bench.expected
             )
-            return gain, np.int64(features[first + slot]), left, left_total, below, above
+            return gain, features[first + slot], left, left_total, below, above
         first = last
-    return NO_CUT, 0, 0, 0.0, 0, 0
+    return NO_CUT, features[0], 0, 0.0, rows[0], rows[0]
 
 
 @lanes.helper
@@ -178,9 +178,9 @@ def _partition(
 
     Every row is written to both sides and stays on one, because a branch would mispredict.
     """
-    left = below = above = 0
+    left, below, above = 0, rows[0], rows[0]
     for index in range(len(rows)):
-        level, row, value = cuts.level_of(drawn[index]), np.int64(rows[index]), response[index]
+        level, row, value = cuts.level_of(drawn[index]), rows[index], response[index]
         rows[_at(left)], response[_at(left)] = row, value
         spare_rows[_at(index - left)], spare_response[_at(index - left)] = row, value
         left += level <= low

@@ -12,7 +12,7 @@ from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.folder import Folder
 from canopyscale.spatial.thinning import on_plane
 from canopyscale.validation.dataset import Dataset
-from canopyscale.validation.experiment.draws import LEAST_DRAWN, drawn_rows, spatial_blocks
+from canopyscale.validation.experiment.draws import LEAST_DRAWN, PARTS, drawn_rows, spatial_blocks
 from canopyscale.validation.experiment.settings import ExperimentSettings
 from canopyscale.validation.samples import SampleSet
 
@@ -71,7 +71,7 @@ class Material:
 def _groups(dataset: Dataset) -> tuple[np.ndarray, np.ndarray, str]:
     if "group" in dataset.places and dataset.places["group"].notna().all():
         groups, names = pd.factorize(dataset.places["group"].astype(str), sort=True)
-        if np.bincount(groups).max() <= _LARGEST_GROUP * len(groups):
+        if len(names) >= PARTS and np.bincount(groups).max() <= _LARGEST_GROUP * len(groups):
             return groups, names.to_numpy(), "groups"
     if dataset.positions is not None:
         blocks = spatial_blocks(on_plane(dataset.positions))
@@ -93,7 +93,7 @@ class Design:
     def of(cls, settings: ExperimentSettings, imagery: tuple[str, ...], material: Material) -> Self:
         rows = len(material.dataset)
         too_small = [size for size in settings.sizes if drawn_rows(size, rows)[0] < LEAST_DRAWN]
-        obstacles = {
+        obstacles: dict[str, tuple[list, str]] = {
             "sizes": (too_small, f"fewer than {LEAST_DRAWN} of the {rows} samples would be drawn"),
             "splits": (
                 ["spatial"] if material.grouping == "none" else [],
@@ -118,8 +118,8 @@ class Design:
                 notes.append(f"{key} = [{dropped}] was left out: {reason}.")
         if material.grouping == "blocks" and "spatial" in levels["splits"]:
             notes.append(
-                "The samples do not all fall into groups of comparable size, so the spatial split "
-                f"holds out a fifth of {len(material.group_names)} spatial blocks."
+                f"The samples do not fall into {PARTS} or more groups of comparable size, so the "
+                f"spatial split holds out a fifth of {len(material.group_names)} blocks."
             )
         combinations = itertools.product(imagery, levels["splits"], levels["coordinates"])
         scenarios = tuple(itertools.starmap(Scenario, combinations))

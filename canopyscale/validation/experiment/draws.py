@@ -12,13 +12,13 @@ from canopyscale.core.seeds import derive_seed
 
 LEAST_DRAWN = 10
 BLOCKS = 20
-_PARTS = 5  # one of them is held out
+PARTS = 5  # one of them is held out
 
 
 def drawn_rows(size: float, rows: int) -> tuple[int, int]:
     """How many rows are drawn at a size, and how many of those a random split trains on."""
     drawn = round(size * rows)
-    return drawn, drawn * (_PARTS - 1) // _PARTS
+    return drawn, drawn * (PARTS - 1) // PARTS
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Draws:
         Successive runs take turns through a shuffled list, so a few runs cover every group.
         """
         count = int(self.groups.max()) + 1
-        each_run = max(1, round(count / _PARTS))
+        each_run = max(1, round(count / PARTS))
         shuffle, turn = divmod(self.run, -(-count // each_run))
         random = np.random.default_rng(derive_seed(self.seed, "experiment groups", shuffle))
         return np.isin(self.groups, np.roll(random.permutation(count), -turn * each_run)[:each_run])
