@@ -6,9 +6,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
+from typing import Any
 
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
+from distributed.comm import CommClosedError
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.files import filesystem, redact
@@ -62,17 +64,26 @@ def check_workers(client: Client, inputs: Sequence[str], lease: Lease) -> None:
     """Refuse workers that run another version, or that cannot reach the inputs or the output."""
     if not client.nthreads():
         client.submit(int, pure=False).result()  # an adaptive cluster grows only for a task
-    versions = client.run(pkgutil.resolve_name, "canopyscale:__version__", on_error="return")
-    for worker, version in versions.items():
+    for worker, version in _ask_workers(client, pkgutil.resolve_name, "canopyscale:__version__"):
         if version != __version__:
             found = f"canopyscale {version}" if isinstance(version, str) else "no canopyscale"
             raise CanopyscaleError(
                 f"The worker {worker} has {found}, but this is {__version__}. Install the same "
                 "version on every worker."
             )
-    for worker, fault in client.run(_require_access, inputs, lease, on_error="return").items():
+    for worker, fault in _ask_workers(client, _require_access, inputs, lease):
         if fault is not None:
             raise CanopyscaleError(redact(f"The worker {worker} cannot do this study: {fault}"))
+
+
+def _ask_workers(client: Client, *call: Any) -> list[tuple[str, Any]]:
+    """Each worker's answer or exception. One that left meanwhile is no longer our concern."""
+    answers, present = client.run(*call, on_error="return"), client.nthreads()
+    return [
+        (worker, answer)
+        for worker, answer in answers.items()
+        if worker in present and not isinstance(answer, CommClosedError)
+    ]
 
 
 def _require_access(inputs: Sequence[str], lease: Lease) -> None:

@@ -18,7 +18,8 @@ from canopyscale.core.folder import Folder
 from canopyscale.core.grid import grid_coordinates
 from canopyscale.core.version import FORMAT_VERSION
 
-_COMPRESSOR = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
+# Zstandard would save a fifth of the bytes, and take three times as long each way.
+_COMPRESSOR = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
 
 
 @dataclass(frozen=True)

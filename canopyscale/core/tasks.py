@@ -1,7 +1,9 @@
 """Running tasks: on the current Dask cluster, or on Dask's threads when there is none."""
 
 import itertools
+import math
 import threading
+import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +22,7 @@ T = TypeVar("T")
 
 # Enough queued tasks to keep a thread busy while the client sends more.
 _TASKS_PER_THREAD = 4
+_LEAST_TASKS = 32  # so that an adaptive cluster sees a reason to grow
 _this_thread = threading.local()
 
 
@@ -82,11 +85,12 @@ def _on_cluster(
     # A task, unlike scattered data, is rebuilt by the scheduler when its worker dies.
     arguments = _submit(client, partial(tuple, shared)) if shared else ()
     tags: dict[Future, Any] = {}
-    running = as_completed(loop=client.loop)
+    running, counted = as_completed(loop=client.loop), -math.inf
     try:
-        for finished in itertools.count():
-            if finished % 64 == 0:  # the cluster may have grown
-                room = _TASKS_PER_THREAD * thread_count()
+        while True:
+            if time.monotonic() > counted + 2:  # the cluster may have grown
+                room = max(_LEAST_TASKS, _TASKS_PER_THREAD * thread_count())
+                counted = time.monotonic()
             for tag, task in itertools.islice(tasks, max(0, room - len(tags))):
                 future = _submit(client, task, arguments)
                 tags[future] = tag

@@ -1,5 +1,6 @@
 """Tiles, and the rule that gives every place to exactly one of them."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -41,8 +42,9 @@ class Tile:
             there = _depth(rival, *transform_points(x[near], y[near], self.grid.crs, rival.crs))
             owned[near] = depth[near] >= there if self.name < name else depth[near] > there
         if self.area is not None:
-            shapely.prepare(self.area)
-            owned[owned] = shapely.intersects_xy(self.area, x[owned], y[owned])
+            area = copy.copy(self.area)  # threads must not share a prepared geometry
+            shapely.prepare(area)
+            owned[owned] = shapely.intersects_xy(area, x[owned], y[owned])
         return owned
 
     def owned(self, window: Window) -> np.ndarray:

@@ -22,7 +22,7 @@ def test_results_keep_their_order_and_tasks_can_nest(anywhere):
 def test_tasks_are_drawn_as_there_is_room(anywhere):
     tasks = ((n, partial(abs, n)) for n in range(10**6))
     next(stream(tasks))
-    assert next(tasks)[0] <= 16 * thread_count()
+    assert next(tasks)[0] <= 32 * thread_count()
 
 
 def test_an_error_keeps_its_type(anywhere):
@@ -34,8 +34,8 @@ def test_an_error_keeps_its_type(anywhere):
 
 
 def test_shared_values_outlive_their_workers(client):
-    tasks = ((n, partial(operator.add, n)) for n in range(30))
+    tasks = ((n, partial(operator.add, n)) for n in range(50))
     results = stream(tasks, 100)
     first = next(results)
     client.restart_workers(list(client.nthreads()))
-    assert dict([first, *results]) == {n: n + 100 for n in range(30)}
+    assert dict([first, *results]) == {n: n + 100 for n in range(50)}
