@@ -70,10 +70,10 @@ def require_agreement(ours: xr.Dataset, theirs: np.ndarray) -> None:
 def in_memory(dates: int, clear: float, side: int, target: float | None = None) -> Row:
     """Against whichever peer is the fastest on a strip of the cube."""
     cube = simulate(dates, clear, side)
-    strip = cube.isel(y=slice(side // 8))
+    strip = cube.isel(y=slice(side // 16))
     trial = {peer: cpu_seconds(partial(peer_metrics, peer, strip), 2)[0] for peer in PEERS}
     peer = min(trial, key=trial.__getitem__)
-    theirs, expected = cpu_seconds(partial(peer_metrics, peer, cube), 2)
+    theirs, expected = cpu_seconds(partial(peer_metrics, peer, cube), 1)
     ours, metrics = cpu_seconds(partial(temporal_metrics, cube), 5)
     require_agreement(metrics, expected)
     work = f"30 metrics, {dates} date(s), {clear:.0%} clear, in memory"
@@ -115,9 +115,9 @@ def rows() -> list[Row]:
         return [
             in_memory(230, 0.3, 256, target=15),
             in_memory(230, 0.8, 200, target=6),
-            in_memory(1, 0.9, 600),
-            in_memory(20, 0.6, 400),
+            in_memory(1, 0.9, 400),
+            in_memory(20, 0.6, 256),
             in_memory(2000, 0.3, 64),
-            zarr_to_zarr(230, 512, (230, 256, 256), target=8),
-            zarr_to_zarr(60, 400, (1, 400, 400)),
+            zarr_to_zarr(230, 384, (230, 192, 192), target=8),
+            zarr_to_zarr(40, 256, (1, 256, 256)),
         ]

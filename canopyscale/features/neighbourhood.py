@@ -36,7 +36,7 @@ def _mean_and_deviation(
             for column in range(padded.shape[1]):
                 value = np.float64(padded[source, column])
                 is_valid = value == value
-                value = value if is_valid else 0.0
+                value = value if is_valid else np.float64(0)
                 down[0, column] += 1.0 if is_valid else 0.0
                 down[1, column] += value
                 down[2, column] += value * value

@@ -182,7 +182,7 @@ def _apply(
 
 
 @kernel(inline="always")
-def _ratio(numerator: float, denominator: float) -> float:
+def _ratio(numerator: np.float32, denominator: np.float32) -> np.float32:
     return numerator / (denominator if denominator > 0 else _MISSING)
 
 

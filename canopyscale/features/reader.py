@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import zarr
@@ -61,7 +62,7 @@ class FeatureReader:
             else:
                 yield name, store[name][window]
 
-    def _open(self) -> zarr.Group:
+    def _open(self) -> Any:
         store = zarr.open_group(self.url, mode="r", zarr_format=3)
         if not store.attrs["complete"]:
             raise CanopyscaleError(f"{self.url} is unfinished. Run the features stage first.")

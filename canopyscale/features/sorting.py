@@ -85,18 +85,18 @@ def _merge_runs(typing_context: Any, table: Any, low: Any, high: Any) -> Any:
 
 
 @kernel(inline="always")
-def key_of(value: float) -> int:
+def key_of(value: np.float32) -> np.int32:
     """An int32 that sorts as the float32 does."""
     return _flip_negative(np.float32(value).view(np.int32))
 
 
 @kernel(inline="always")
-def value_of(key: int) -> float:
+def value_of(key: np.int32) -> np.float32:
     return np.int32(_flip_negative(key)).view(np.float32)
 
 
 @kernel(inline="always")
-def _flip_negative(bits: int) -> int:
+def _flip_negative(bits: np.int32) -> np.int32:
     return np.int32(bits ^ (bits >> 31 & LAST))
 
 
@@ -110,7 +110,7 @@ def sort_lanes(table: np.ndarray, rows: int) -> None:
     for cell in range(rows * LANES, runs * RUN * LANES):
         table[uintp(cell)] = LAST
     for run in range(runs):
-        _sort_run(table, run)
+        _sort_run(table, run)  # type: ignore[call-arg]
     top = 1
     while 2 * top < runs:
         top *= 2
@@ -120,7 +120,7 @@ def sort_lanes(table: np.ndarray, rows: int) -> None:
         while distance > 0:
             run = wanted
             while run + distance < runs:
-                _merge_runs(table, run, run + distance)
+                _merge_runs(table, run, run + distance)  # type: ignore[call-arg]
                 run = ((run | bit) + 1) & ~bit | wanted  # the next run with `bit` as wanted
             distance, wanted, span = span - bit, bit, span // 2
         bit //= 2

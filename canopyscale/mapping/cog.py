@@ -72,7 +72,7 @@ def write_cog(
             level=1,  # floats gain little from more effort
             predictor="YES",
             overview_resampling="AVERAGE",
-            overview_count=max(1, halvings),
+            overview_count=max(halvings, 1) if max(grid.shape) > 1 else 0,
             bigtiff="IF_SAFER",
         )
         os.remove(draft)

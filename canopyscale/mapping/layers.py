@@ -58,7 +58,7 @@ class PredictedTile:
     """A finished store of predictions, open for reading."""
 
     tile: Tile
-    store: zarr.Group
+    store: Any  # a zarr.Group
 
     @classmethod
     def open(cls, url: str, tile: Tile) -> "PredictedTile":

@@ -9,7 +9,7 @@ import shapely
 from odc.geo.geobox import GeoBox
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.core.files import File, filesystem, find_files, redact
+from canopyscale.core.files import File, find_files, is_local, redact, with_sidecars
 from canopyscale.core.grid import Window, transform_points
 from canopyscale.core.tiles import outline
 
@@ -26,19 +26,15 @@ def files_of(location: str) -> list[File]:
     files = find_files(location)
     if len(files) > 1:
         raise CanopyscaleError(f"{redact(location)} matches {len(files)} files. Name just one.")
-    stem, _, suffix = files[0].url.rpartition(".")
-    if suffix.lower() == "shp":
-        fs, path = filesystem(stem)
-        endings = ("dbf", "prj", "cpg", "DBF", "PRJ", "CPG")
-        files += find_files([f"{stem}.{end}" for end in endings if fs.exists(f"{path}.{end}")])
-    return files
+    return with_sidecars(files)
 
 
 def read_polygons(location: str) -> "GeoDataFrame":
     """The rows of a vector file with valid polygons; one that has no area is left empty."""
     from canopyscale.reference.tables import read_table
 
-    table = read_table(files_of(location)[0])
+    file = files_of(location)[0]
+    table = read_table(file, _polygon_layer(file))
     shapes = np.array(table.geometry if hasattr(table, "crs") else [], dtype=object)
     if not (shapely.get_dimensions(shapes) == 2).any():
         raise CanopyscaleError(
@@ -54,6 +50,24 @@ def read_polygons(location: str) -> "GeoDataFrame":
         shapes[row] = shapely.union_all([shapely.Polygon(), *parts[shapely.area(parts) > 0]])
     table.geometry.array[:] = shapes
     return table
+
+
+def _polygon_layer(file: File) -> str | None:
+    """Which layer to read: a GeoPackage often keeps plots or roads beside the stands."""
+    import pyogrio
+
+    if not is_local(file.url) or not file.name.lower().endswith(".gpkg"):
+        return None
+    try:
+        layers = [name for name, kind in pyogrio.list_layers(file.url) if "Polygon" in str(kind)]
+    except pyogrio.errors.DataSourceError:
+        return None  # reading it will say what is wrong
+    if len(layers) > 1:
+        raise CanopyscaleError(
+            f"{file.name} has several layers of polygons: {', '.join(layers)}. Save the one to use "
+            "as a file of its own."
+        )
+    return next(iter(layers), None)
 
 
 class Polygons:

@@ -22,7 +22,9 @@ def stac_item(
     first, last = provenance["period"]
     footprint = shapely.orient_polygons(outline(grid, LON_LAT).simplify(1e-4))
     epsg = epsg_of(grid)
-    projection = {"proj:code": f"EPSG:{epsg}"} if epsg else {"proj:wkt2": grid.crs.wkt}
+    projection = (
+        {"proj:code": f"EPSG:{epsg}"} if epsg else {"proj:wkt2": str(grid.crs and grid.crs.wkt)}
+    )
     return {
         "type": "Feature",
         "stac_version": "1.1.0",

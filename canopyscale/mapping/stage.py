@@ -129,8 +129,8 @@ def predict_block(
     features = features.reshape(len(features), -1)
     if not wanted.all():
         features = features.compress(wanted.ravel(), axis=1)
-    frame = predictor.frame
-    positions = frame and frame.locate(x[inner][wanted], y[inner][wanted], tile.grid.crs)
+    centres = x[inner][wanted], y[inner][wanted]
+    positions = predictor.frame.locate(*centres, tile.grid.crs) if predictor.frame else None
     for band, values in predictor.predict_bands(features.T, positions).items():
         block = np.full(wanted.shape, np.nan, np.float32)
         block[wanted] = values

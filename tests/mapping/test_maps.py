@@ -12,9 +12,11 @@ from rio_cogeo.cogeo import cog_validate
 from scipy.ndimage import binary_fill_holes
 
 from canopyscale import CanopyscaleError
+from canopyscale.core.folder import Folder
 from canopyscale.core.grid import cell_centres
 from canopyscale.core.rasters import open_raster, raster_grid
 from canopyscale.core.units import Ledger
+from canopyscale.mapping.cog import write_cog
 from canopyscale.mapping.mosaic import mosaic_unit
 from canopyscale.mapping.overview import read_overview
 from canopyscale.mapping.settings import MapSettings
@@ -142,3 +144,12 @@ def test_a_model_refuses_features_of_another_scale(landscape, tmp_path):
 def test_an_unknown_mosaic_crs_is_refused():
     with pytest.raises(CanopyscaleError, match="not the CRS of a map"):
         MapSettings.checked({"mosaic": "Brazil"})
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 700), (2, 3)])
+def test_tiny_maps(landscape, tmp_path, shape):
+    window = np.s_[0 : shape[0], 0 : shape[1]]
+    grid, output = landscape.tiles[0].grid.crop(shape), Folder(str(tmp_path))
+    write_cog(output, "tiny.tif", grid, ["one"], [(window, np.ones((1, *shape), np.float32))], {})
+    picture, _ = read_overview([output.url("tiny.tif")])
+    np.testing.assert_array_equal(picture, np.ones(shape))

@@ -119,3 +119,26 @@ def test_zones_are_named_by_a_column_that_tells_them_apart(tmp_path):
     table.set_geometry(table.centroid).to_file(path)
     with pytest.raises(CanopyscaleError, match="no polygons"):
         read_zones(path, None)
+
+
+def test_the_polygons_of_a_geopackage_are_found_among_its_layers(tmp_path):
+    path, stands = str(tmp_path / "farm.gpkg"), gpd.GeoSeries([box(0, 0, 1, 1)], crs=32618)
+    stands.centroid.to_file(path, layer="plots")
+    stands.to_file(path, layer="stands")
+    assert read_zones(path, None)[1].shapes[0].equals(stands[0])
+    stands.to_file(path, layer="reserves")
+    with pytest.raises(CanopyscaleError, match="several layers"):
+        read_zones(path, None)
+
+
+def test_many_zones_on_a_cluster_keep_their_order(mapped, tmp_path, client):
+    rng = np.random.default_rng(0)
+    left, top, width = (
+        rng.uniform(40, 500, 1500),
+        rng.uniform(0, 130, 1500),
+        rng.uniform(1, 3, 1500),
+    )
+    shapes = box(left, top, left + width, top + 2)
+    table, _ = totals(mapped, tmp_path / "z.gpkg", np.arange(1500)[::-1], shapes)
+    np.testing.assert_allclose(table.covered_ha, width * 2 * 0.09)
+    assert (table.mean_lower < table["mean"]).all()
