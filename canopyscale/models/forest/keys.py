@@ -51,13 +51,13 @@ def _rank_levels(levels: np.ndarray, bits: int, keys: np.ndarray, level_counts: 
                 starts[digit] = 0
             for pair in pairs:
                 starts[pair >> shift & digit_mask] += 1
-            total = np.int64(0)
+            total = 0
             for digit in range(len(starts)):
                 starts[digit], total = total, total + starts[digit]
             for pair in pairs:
-                digit = pair >> shift & digit_mask
-                spare[starts[digit]] = pair
-                starts[digit] += 1
+                bucket = pair >> shift & digit_mask
+                spare[starts[bucket]] = pair
+                starts[bucket] += 1
             pairs, spare = spare, pairs
         level, previous = 0, pairs[0] >> 32
         for rank, pair in enumerate(pairs):
