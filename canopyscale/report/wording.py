@@ -11,10 +11,10 @@ _SPLITS = {
     "blocks": "spatial blocks",
     "buffered": "buffered folds",
     "given": "the given folds",
-    "groups": "whole groups",
+    "groups": "held-out groups",
     "knndm": "distance-matched folds",
     "random": "random folds",
-    "systematic": "a systematic test set",
+    "systematic": "the systematic test set",
 }
 
 

@@ -31,7 +31,7 @@ _STAND_UNITS = {
 def report_unit(plan: Plan, upstream: str) -> Unit:
     """report.html. `upstream` stands for every other result of the study."""
     skipped = {name: archive.skipped for name, archive in plan.inputs.archives.items()}
-    used = fingerprint(upstream, plan.settings, skipped)
+    used = fingerprint(upstream, plan.settings.seed, skipped)
     return page_unit(plan.output, used, partial(_gather, plan))
 
 

@@ -1,9 +1,10 @@
 """The errors of the candidate whose scores are quoted."""
 
-import numpy as np
-import pandas as pd
-from matplotlib.axes import Axes
+from typing import Any
 
+import numpy as np
+
+from canopyscale.core.errors import CanopyscaleError
 from canopyscale.report.figures.marks import agreement_panel, distance_scale, span, zero_line
 from canopyscale.report.figures.sheet import (
     BLUE,
@@ -12,11 +13,16 @@ from canopyscale.report.figures.sheet import (
     RED,
     Sheet,
     below_legend,
-    legend,
     styled,
 )
 from canopyscale.report.results import Output, Results, rows_with
 from canopyscale.report.wording import capitalised, level, split_name
+
+_DISTANCES: dict[str, dict[str, Any]] = {
+    "held out": {"color": BLUE},
+    "random folds": {"color": ORANGE, "dashes": (3, 1.5)},
+    "the map": {"color": INK, "lw": 2},
+}
 
 
 @styled
@@ -36,7 +42,9 @@ def agreement_figure(output: Output, target: str | None = None) -> Sheet:
         axes.vlines(side["mean"], 0, side["me"], color=colour)
         axes.plot(side["mean"], side["me"], "o", color=colour, ms=5)
     zero_line(axes)
-    axes.set(xlim=span(classes["mean"], margin=0.08), ylim=span(classes["me"], 0, margin=0.08))
+    room = subject.headline_scores()["rmse"] / 2  # so that a slight bias looks slight
+    limits = span(classes["me"], -room, room, margin=0.08)
+    axes.set(xlim=span(classes["mean"], margin=0.08), ylim=limits)
     return sheet
 
 
@@ -48,7 +56,6 @@ def distance_figure(output: Output, target: str | None = None) -> Sheet:
     held_out = subject.table("held_out", **subject.headline)
     names = dict(zip(subject.splits, ["held out", "random folds"], strict=False))
     distances = {name: rows_with(held_out, split=key)["distance"] for key, name in names.items()}
-    colours = {"held out": BLUE, "random folds": ORANGE, "the map": INK}
     if subject.has("map_distances"):
         distances["the map"] = subject.table("map_distances")["distance"]
     farthest = max(1.0, *(each.max() for each in distances.values()))
@@ -63,11 +70,11 @@ def distance_figure(output: Output, target: str | None = None) -> Sheet:
         "Distances in validation and on the map", label, "Share within (%)", margins
     )
     steps = np.linspace(0, 100, 201)
-    lines = [
-        shares.plot(np.nanpercentile(each, steps) / metres, steps, color=colours[name])[0]
+    lines = {
+        name: shares.plot(np.nanpercentile(each, steps) / metres, steps, **_DISTANCES[name])[0]
         for name, each in distances.items()
-    ]
-    legend(shares, lines, list(distances))
+    }
+    shares.legend(lines.values(), lines, loc="lower left", bbox_to_anchor=(0, 1.02), ncols=3)
     shares.set_ylim(0, 102)
     for axes in errors, shares:
         axes.set_xlim(0, 1.03 * farthest / metres)
@@ -78,6 +85,8 @@ def distance_figure(output: Output, target: str | None = None) -> Sheet:
 def coverage_figure(output: Output, target: str | None = None) -> Sheet:
     """The share of held-out values inside their intervals, by observed value and by distance."""
     subject = Results.open(output).target(target)
+    if np.isnan(subject.headline_scores()["coverage"]):
+        raise CanopyscaleError(f"{subject.name!r} has too few samples to measure coverage.")
     promised = subject.summary["interval"]
     panels = [("By observed value", f"Observed {subject.label}", subject.table("by_decile"))]
     if subject.has("by_distance"):
@@ -89,13 +98,8 @@ def coverage_figure(output: Output, target: str | None = None) -> Sheet:
     sheet = Sheet(len(panels), across=2, height=2.6)
     for title, label, classes in panels:
         axes = sheet.panel(title, label, "Coverage (%)", below_legend(2))
-        _coverage(axes, classes, promised)
-        axes.set_ylim(100 * lowest - 4, 102)
+        (measured,) = axes.plot(classes["mean"], 100 * classes["coverage"], "o-", color=BLUE)
+        nominal = axes.axhline(100 * promised, color=INK, lw=0.7, dashes=(4, 3))
+        axes.set(xlim=span(classes["mean"]), ylim=(100 * lowest - 4, 102))
+    sheet.name_marks({"measured": measured, f"nominal {level(promised)}": nominal})
     return sheet
-
-
-def _coverage(axes: Axes, classes: pd.DataFrame, promised: float) -> None:
-    (measured,) = axes.plot(classes["mean"], 100 * classes["coverage"], "o-", color=BLUE)
-    nominal = axes.axhline(100 * promised, color=INK, lw=0.7, dashes=(4, 3))
-    legend(axes, [measured, nominal], ["measured", f"nominal {level(promised)}"])
-    axes.set_xlim(span(classes["mean"]))

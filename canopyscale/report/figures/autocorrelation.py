@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
+from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 
 from canopyscale.core.errors import CanopyscaleError, suggest
@@ -17,7 +18,6 @@ from canopyscale.report.figures.sheet import (
     MUTED,
     Sheet,
     below_legend,
-    legend,
     plain,
     styled,
 )
@@ -41,21 +41,22 @@ def residual_correlogram_figure(output: Output, groups: list[str] | None = None)
     names, splits = table["imagery"].unique().tolist(), table["split"].unique()
     has_both = table["coordinates"].nunique() > 1
     sheet = Sheet.of(len(groups) * len(splits), 2.5, in_groups_of=len(groups))
+    lines: dict[str, Line2D] = {}
     for split in splits:
         for group in groups:
             rows = rows_with(table, split=split, group=group)
-            axes, metres = _correlogram_panel(sheet, f"{group}: {split}", table, len(names))
-            lines = {}
+            axes, metres = _correlogram_panel(
+                sheet, f"{group}: {split}", table, len(names) + has_both
+            )
             for (name, coordinates), lags in rows.groupby(["imagery", "coordinates"], sort=False):
-                style = {"ls": "--", "lw": 1} if coordinates and has_both else {}
-                style["color"] = COLOURS[names.index(name)]
-                (line,) = axes.plot(lags["distance"] / metres, lags["moran_i"], **style)
+                place, is_dashed = names.index(name), coordinates and has_both
+                style = {"ls": "--"} if is_dashed else {"marker": MARKERS[place], "ms": 2.8}
+                (line,) = axes.plot(
+                    lags["distance"] / metres, lags["moran_i"], color=COLOURS[place], lw=1, **style
+                )
                 lines.setdefault(name, line)
-            if len(sheet.titles) == 1 and lines:
-                legend(axes, list(lines.values()), list(lines))
-                if has_both:
-                    place = {"transform": axes.transAxes, "ha": "right", "va": "top"}
-                    axes.text(1, 0.97, "dashed: with coordinates", color=MUTED, size=8, **place)
+    dashes = {"lon/lat": Line2D([], [], color=MUTED, ls="--", lw=1)} if has_both else {}
+    sheet.name_marks(lines | dashes)
     return sheet
 
 
@@ -78,7 +79,7 @@ def feature_correlogram_figure(output: Output, group: str | None = None) -> Shee
             place = features.index(feature)
             style = {"color": COLOURS[place], "marker": MARKERS[place], "ms": 2.8, "lw": 1}
             (lines[feature],) = axes.plot(lags["distance"] / metres, lags["moran_i"], **style)
-    legend(sheet.axes[0], [lines[name] for name in features], features)
+    sheet.name_marks({name: lines[name] for name in features})
     return sheet
 
 

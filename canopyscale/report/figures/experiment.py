@@ -1,5 +1,6 @@
 """The factorial experiment's accuracy and importance."""
 
+import numpy as np
 import pandas as pd
 
 from canopyscale.core.errors import CanopyscaleError, suggest
@@ -10,7 +11,6 @@ from canopyscale.report.figures.sheet import (
     MARKERS,
     Sheet,
     below_legend,
-    legend,
     styled,
 )
 from canopyscale.report.results import Output, Results
@@ -39,7 +39,7 @@ def example_run_figure(output: Output) -> Sheet:
 
 @styled
 def sample_size_figure(output: Output, metric: str = "rmse") -> Sheet:
-    """ "rmse", "me" or "r2" by sample size, with the range of 95% of the runs."""
+    """The mean "rmse", "me" or "r2" by sample size, with the range of 95% of the runs."""
     if metric not in _METRICS:
         raise CanopyscaleError(f"There is no metric {metric!r}. {suggest(metric, _METRICS)}")
     results = Results.open(output)
@@ -50,23 +50,22 @@ def sample_size_figure(output: Output, metric: str = "rmse") -> Sheet:
     names = table["imagery"].unique().tolist()
     panels = table.groupby(["coordinates", "split"], sort=True)
     sheet = Sheet(len(panels), across=2, height=2.5)
+    limits = span(100 * table["size"], margin=0.07)
+    step = np.ptp(limits) / 75  # products stand side by side, so that their ranges stay apart
     for (coordinates, split), scenario in panels:
         title = capitalised(scenario_name(split, coordinates))
         axes = sheet.panel(title, "Share of the samples (%)", label, below_legend(len(names)))
-        lines = []
-        for name, colour, marker in zip(names, COLOURS, MARKERS, strict=False):
+        lines = {}
+        for place, name in enumerate(names):
             rows = scenario[scenario["imagery"] == name]
-            sizes = 100 * rows["size"]
-            lines += axes.plot(sizes, rows[mean], marker=marker, color=colour)
-            if len(rows) > 1:
-                axes.fill_between(sizes, rows[low], rows[high], color=colour, alpha=0.13, lw=0)
-            else:
-                axes.vlines(sizes, rows[low], rows[high], color=colour, alpha=0.3, lw=6)
+            sizes = 100 * rows["size"] + step * (place - (len(names) - 1) / 2)
+            style = {"color": COLOURS[place], "marker": MARKERS[place], "lw": 1}
+            (lines[name],) = axes.plot(sizes, rows[mean], **style)
+            axes.vlines(sizes, rows[low], rows[high], color=COLOURS[place], alpha=0.45, lw=1.6)
         if metric == "me":
             zero_line(axes)
-        axes.set(xlim=span(100 * table["size"]), ylim=span(table[low], table[high]))
-        if len(sheet.titles) == 1:
-            legend(axes, lines, names)
+        axes.set(xlim=limits, ylim=span(table[low], table[high]))
+    sheet.name_marks(lines)
     return sheet
 
 
@@ -101,9 +100,8 @@ def experiment_importance_figure(output: Output) -> Sheet:
             ]
             axes.set_xlim(span(table[column], 0, margin=0.06))
             rank_rows(axes, means.index.tolist())
-            if len(sheet.titles) == 1:
-                names = [split + " + coordinates" * bool(located) for split, located in means]
-                legend(axes, dots, names, across=2)
+    names = [split + ", lon/lat" * bool(located) for split, located in means]
+    sheet.name_marks(dict(zip(names, dots, strict=True)), across=2)
     return sheet
 
 

@@ -18,9 +18,9 @@ from canopyscale.core.grid import LON_LAT, cell_size, transform_points
 from canopyscale.mapping.overview import read_overview
 from canopyscale.report.facts import Map
 from canopyscale.report.figures.marks import span
+from canopyscale.report.figures.rulers import FAINT
 from canopyscale.report.figures.sheet import (
     AROUND_MAP,
-    FAINT,
     INK,
     MUTED,
     ORANGE,
@@ -75,11 +75,12 @@ def map_figure(output: Output, target: str | None = None) -> Sheet:
     )
     has_intervals, has_applicability = (np.isfinite(each).any() for each in (upper, applicable))
     count = sum([True, bool(facts.reference), has_intervals, has_applicability])
-    canvas, scale = _Canvas.of(grid, count, across=2), _scale("viridis", predicted)
+    samples = subject.table("samples") if facts.reference else pd.DataFrame({"observed": []})
+    canvas = _Canvas.of(grid, count, across=2)
+    scale = _scale("viridis", predicted, samples["observed"])
     title = "Prediction" if np.isfinite(predicted).any() else "No cell could be mapped"
     canvas.quantity(title, predicted, scale, subject.label)
     if facts.reference:
-        samples = subject.table("samples")
         mapped = np.where(np.isfinite(predicted), 0, np.nan)
         axes = canvas.panel(counted(len(samples), "sample"), mapped, cmap=ListedColormap([FAINT]))
         samples = _few(samples)
@@ -89,7 +90,9 @@ def map_figure(output: Output, target: str | None = None) -> Sheet:
     if has_intervals:
         title = f"Width of the {level(facts.interval or 0)} interval"
         width = upper - lower
-        canvas.quantity(title, width, _scale("cividis_r", width), subject.with_unit("width"))
+        canvas.quantity(
+            title, width, _scale("cividis_r", width), subject.with_unit("upper minus lower limit")
+        )
     if has_applicability:
         title = f"Applicable on about {percent(float(np.nanmean(applicable)))} of the map"
         colours = ListedColormap(list(_APPLICABLE.values()))
@@ -161,7 +164,9 @@ def _sheet_for(count: int, across: int, aspect: float) -> Sheet:
 
 
 def _scale(colours: str, *values: Any) -> ScalarMappable:
-    return ScalarMappable(Normalize(*span(*values, margin=0, trim=_TRIM)), colours)
+    """Colours that span each of the sets of values."""
+    ends = [span(each, margin=0, trim=_TRIM) for each in values if np.isfinite(each).any()]
+    return ScalarMappable(Normalize(*span(ends, margin=0)), colours)
 
 
 def _few(samples: pd.DataFrame) -> pd.DataFrame:

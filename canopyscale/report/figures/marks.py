@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, PowerNorm
+from matplotlib.ticker import FixedFormatter, FixedLocator
 from numpy.typing import ArrayLike
 
 from canopyscale.report.figures.sheet import BLUE, INK, MUTED, Sheet, plain
@@ -51,7 +52,8 @@ def agreement_panel(
 
 def rank_rows(axes: Axes, names: Sequence[str]) -> None:
     """Name the rows 0, 1, ... from the top."""
-    axes.set_yticks(range(len(names)), [plain(name, 20) for name in names], fontsize=7.5)
+    axes.yaxis.set_major_locator(FixedLocator(range(len(names))))
+    axes.yaxis.set_major_formatter(FixedFormatter([plain(name, 19) for name in names]))
     axes.set_ylim(len(names) - 0.4, -0.6)
 
 

@@ -8,44 +8,50 @@ import io
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ClassVar, NamedTuple, ParamSpec
 
 import matplotlib
+import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
 from canopyscale.report.drawing import Drawing, Picture
-from canopyscale.report.wording import MINUS
+from canopyscale.report.figures.rulers import MUTED, Ruler
 
 P = ParamSpec("P")
 
-INK, MUTED, FAINT = "#20262a", "#5c666c", "#e4e7e9"
+INK = "#20262a"
 # Okabe and Ito's colours, which stay distinct with every common kind of colour blindness.
 COLOURS = BLUE, RED, GREEN, ORANGE, *_ = "#0072b2 #d55e00 #009e73 #e69f00 #cc79a7 #56b4e9".split()  # noqa: SIM905
 MARKERS = "os^Dv>"
 
 _DPI = 160
-_LOSSLESS = {"lossless": True, "quality": 20, "method": 1}
 _STYLE = {
     **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
     "text.color": INK,
-    **dict.fromkeys(["axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color"], MUTED),
-    **dict.fromkeys(["axes.spines.top", "axes.spines.right", "legend.frameon"], False),
-    **dict.fromkeys(["xtick.major.size", "ytick.major.size"], 0),
     "font.size": 8.5,
+    "axes.edgecolor": MUTED,
     "axes.linewidth": 0.6,
-    "axes.axisbelow": True,
-    "grid.color": FAINT,
-    "grid.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titley": 1,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    "legend.borderaxespad": 0,
+    "legend.borderpad": 0.1,
+    "legend.columnspacing": 1,
+    "legend.handlelength": 1.4,
+    "legend.handletextpad": 0.4,
+    "legend.labelspacing": 0.2,
     "lines.linewidth": 1.4,
     "lines.markersize": 3.5,
     "image.interpolation": "nearest",
@@ -62,7 +68,7 @@ class Margins(NamedTuple):
 
 
 AROUND_CHART = Margins()
-AROUND_RANKING = Margins(left=1.4)
+AROUND_RANKING = Margins(left=1.45)
 AROUND_MAP = Margins(0.1, 0.66, 0.1)
 
 
@@ -74,7 +80,6 @@ class Sheet(Figure):
     def __init__(self, count: int, across: int = 3, height: float = 2.7) -> None:
         self.across, self.panel_size = across, (self.WIDTHS[across], height)
         self.titles: list[str] = []
-        self.has_maps = False
         rows = max(1, math.ceil(count / across))
         size = self.WIDTHS[across] * min(max(count, 1), across), height * rows
         super().__init__(figsize=size, dpi=_DPI, facecolor="white")
@@ -88,39 +93,44 @@ class Sheet(Figure):
 
     def panel(self, title: str, x: str = "", y: str = "", margins: Margins = AROUND_CHART) -> Axes:
         """The next panel, with its title and the labels of its axes."""
-        self.titles.append(title)
+        axes = self._titled_axes(title, margins)
         (width, height), (left, bottom, right, top) = self.panel_size, margins
-        axes = self._axes(left, bottom, width - left - right, height - bottom - top)
-        self.write(0.1, height - 0.2, plain(title, int(width * 12.5)), weight="bold")
         middle = (left + width - right) / 2, (bottom + height - top) / 2
         if x:
             self.write(middle[0], 0.1, plain(x, int(width * 12)), ha="center", color=MUTED)
         if y:
             turned = {"rotation": 90, "va": "center", "color": MUTED}
             self.write(0.1, middle[1], plain(y, int(height * 12)), **turned)
-        _tick(axes)
-        axes.yaxis.grid(True)
+        Ruler(axes, axes.xaxis)
+        Ruler(axes, axes.yaxis)
         return axes
 
     def map_panel(self, title: str) -> Axes:
-        self.has_maps = True
-        axes = self.panel(title, margins=AROUND_MAP)
+        axes = self._titled_axes(title, AROUND_MAP)
         axes.set_axis_off()
         return axes
 
     def colour_bar(self, colours: ScalarMappable, label: str) -> None:
         """Under the last panel."""
         width = self.panel_size[0]
-        bar = self._axes(0.25, 0.46, 0.6 * width, 0.08)
-        ticks = MaxNLocator(4, steps=[1, 2, 5, 10])
-        drawn = self.colorbar(colours, bar, orientation="horizontal", ticks=ticks)
-        drawn.outline.set_visible(False)
-        bar.xaxis.set_major_formatter(_tick_label)
-        self.write(0.25, 0.14, plain(label, int(width * 12)), color=MUTED)
+        bar = self._axes(0.2, 0.46, 0.6 * width, 0.08)
+        values = np.linspace(colours.norm.vmin, colours.norm.vmax, 256)  # type: ignore[arg-type]
+        bar.imshow(colours.to_rgba(values[None]), extent=(*values[[0, -1]], 0, 1), aspect="auto")
+        bar.set_axis_off()
+        Ruler(bar, bar.xaxis)
+        self.write(0.2, 0.14, plain(label, int(width * 12)), color=MUTED)
+
+    def name_marks(self, marks: Mapping[str, Artist], across: int = 3) -> None:
+        """A legend under the first panel's title, where `below_legend` left room for it."""
+        corner = 0.1 / self.get_figwidth(), 1 - 0.25 / self.get_figheight()
+        most = int(self.panel_size[0] * 14 / min(len(marks), across)) - 4
+        names = [plain(name, most) for name in marks]
+        place = {"loc": "upper left", "bbox_to_anchor": corner}
+        self.legend(list(marks.values()), names, ncols=across, **place)
 
     def key(self, patches: Sequence[Patch]) -> None:
         """Named colours, in the place of a colour bar."""
-        place = {"loc": "lower left", "bbox_to_anchor": self._place(0.1, 0.3)}
+        place = {"loc": "lower left", "bbox_to_anchor": self._place(0.1, 0.4)}
         self.legend(handles=patches, ncols=len(patches), handlelength=1, **place)
 
     def rule(self, left: float, right: float, y: float) -> None:
@@ -138,19 +148,19 @@ class Sheet(Figure):
             self.canvas.draw()
         whole = Image.frombuffer("RGBA", self.canvas.get_width_height(), self.canvas.buffer_rgba())  # type: ignore[attr-defined]
         width, height = (round(side * _DPI) for side in self.panel_size)
-        # Maps are noisy, so that without loss they would make up most of the page.
-        options = {"quality": 85, "method": 1} if self.has_maps else _LOSSLESS
         panels = []
         for number, title in enumerate(self.titles):
             top, left = divmod(number, self.across)
             right = min((left + 1) * width, whole.width)
             box = left * width, top * height, right, min((top + 1) * height, whole.height)
-            whole.crop(box).convert("RGB").save(encoded := io.BytesIO(), "webp", **options)
+            whole.crop(box).convert("RGB").save(
+                encoded := io.BytesIO(), "webp", quality=90, method=0
+            )
             panels.append(Picture(title, width, height, encoded.getvalue()))
         return Drawing(self.across, panels)
 
     def savefig(self, *arguments: Any, **options: Any) -> None:
-        with _styled():  # ticks are made, and styled, only when a figure is drawn
+        with _styled():
             super().savefig(*arguments, **options)
 
     def _repr_png_(self) -> bytes:
@@ -162,13 +172,15 @@ class Sheet(Figure):
         (width, height), (whole_width, whole_height) = self.panel_size, self.get_size_inches()
         return (column * width + x) / whole_width, 1 + (y - (row + 1) * height) / whole_height
 
+    def _titled_axes(self, title: str, margins: Margins) -> Axes:
+        self.titles.append(title)
+        (width, height), (left, bottom, right, top) = self.panel_size, margins
+        self.write(0.1, height - 0.2, plain(title, int(width * 11.5)), weight="bold")
+        return self._axes(left, bottom, width - left - right, height - bottom - top)
+
     def _axes(self, x: float, y: float, width: float, height: float) -> Axes:
         size = (width, height) / self.get_size_inches()
-        axes = self.add_axes((*self._place(x, y), *size))
-        axes.set_title("", y=1)
-        axes.xaxis.set_label_coords(0.5, -0.2)
-        axes.yaxis.set_label_coords(-0.2, 0.5)
-        return axes
+        return self.add_axes((*self._place(x, y), *size))
 
 
 def styled(draw: Callable[P, Sheet]) -> Callable[P, Sheet]:
@@ -194,26 +206,8 @@ def plain(name: object, most: int = 22) -> str:
     return text.replace("$", r"\$")
 
 
-def legend(axes: Axes, handles: Sequence[Any], names: Sequence[str], across: int = 3) -> None:
-    """Between a panel's title and its axes, where it hides no data."""
-    axes.legend(
-        handles,
-        [plain(name, 40 // min(len(names), across)) for name in names],
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        ncols=across,
-        fontsize=8,
-        borderaxespad=0.1,
-        borderpad=0.1,
-        columnspacing=1,
-        handlelength=1.4,
-        handletextpad=0.4,
-        labelspacing=0.2,
-    )
-
-
 def below_legend(entries: int, across: int = 3, margins: Margins = AROUND_CHART) -> Margins:
-    return margins._replace(top=margins.top + 0.15 * math.ceil(entries / across))
+    return margins._replace(top=margins.top + 0.16 * math.ceil(entries / across))
 
 
 @contextmanager
@@ -221,18 +215,3 @@ def _styled() -> Iterator[None]:
     with _LOCK, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
         yield
-
-
-def _tick(axes: Axes) -> None:
-    for axis in axes.xaxis, axes.yaxis:
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
-        axis.set_major_formatter(_tick_label)
-
-
-def _tick_label(value: float, _: object) -> str:
-    scale, prefix = next(
-        each
-        for least, *each in ((1e9, 1e9, "G"), (1e6, 1e6, "M"), (1e4, 1e3, "k"), (0, 1, ""))
-        if abs(value) >= least
-    )
-    return f"{round(value / scale, 12):z.6g}{prefix}".replace("-", MINUS)

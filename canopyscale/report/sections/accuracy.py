@@ -32,8 +32,8 @@ def blocks(target: Target) -> Iterator[Block]:
             "How often the intervals hold",
             f"The {level(target.summary['interval'])} intervals are {amount(width, target.unit)} "
             f"wide on average, and held {percent(scores['coverage'], 1)} of the held-out values. "
-            "That is a share of all samples: it is usually lower among the extremes.",
-            target.path("by_decile.parquet"),
+            "The promise is for all samples together, and extreme values usually fall short of it.",
+            target.path("by_decile.parquet") + ", by_distance.parquet" * target.has("by_distance"),
         )
 
 
@@ -42,8 +42,12 @@ def _on_distance(target: Target) -> str:
     if not target.has("map_distances"):
         return reach
     places = target.table("map_distances")["distance"]
+    usual = places.median()
+    if usual < target.table("by_distance")["low"].min():
+        verdict = "Most of the map is nearer than any held-out sample was, so it may do better."
+    else:
+        verdict = "The scores speak for the map as far as the two distributions overlap."
     return (
-        f"{reach} Half of the area lies within {distance(places.median())} of a sample, and all of "
-        f"it within {distance(places.max())}. The scores speak for the map as far as the two "
-        "distributions overlap."
+        f"{reach} Half of the area lies within {distance(usual)} of a sample, and all of it within "
+        f"about {distance(places.max())}. {verdict}"
     )

@@ -18,8 +18,7 @@ from canopyscale.report.results import Results, rows_with
 from canopyscale.report.wording import counted, decimals_for, level, number
 
 _MOST_GROUPS = 40
-_BANDS = "Lines are means over the runs, and bands reach from the 2.5th to the 97.5th percentile."
-_CHOSEN = "These groups have the weakest, a middling and the strongest pattern at the first lag."
+_BARS = "Dots are means over the runs, and bars reach from the 2.5th to the 97.5th percentile."
 
 
 def blocks(results: Results) -> Iterator[Block]:
@@ -30,9 +29,9 @@ def blocks(results: Results) -> Iterator[Block]:
     if design["optimism"]:
         yield Paragraph(design["optimism"], True)
     yield Paragraph(
-        f"Forests of {counted(design['trees'], 'tree')} were fitted to {design['target']} for each "
-        f"imagery, sample size, split and choice of coordinates, in {counted(design['runs'], 'run')}"
-        " each. All of them share the same draws, so comparisons are paired."
+        f"Forests of {counted(design['trees'], 'tree')} were fitted to {design['target']} in "
+        f"{counted(design['runs'], 'run')} for each imagery, sample size, split and choice of "
+        "coordinates. All of them share the same draws, so comparisons are paired."
     )
     yield Notes(design["notes"])
     yield _groups(results)
@@ -42,7 +41,7 @@ def blocks(results: Results) -> Iterator[Block]:
     yield _chart(3, "example_run_figure", "One run", caption, "experiment/example")
     for figure, metric, title in (4, "rmse", "RMSE"), (5, "me", "Mean error"):
         title = f"{title} by sample size"
-        yield _chart(figure, "sample_size_figure", title, _BANDS, "experiment/summary", metric)
+        yield _chart(figure, "sample_size_figure", title, _BARS, "experiment/summary", metric)
     yield from _differences(results)
     caption = f"The leading features at {largest} of the samples, as means over the runs."
     title = "Importance in the forests"
@@ -58,7 +57,11 @@ def _diagnostics(results: Results) -> Iterator[Block]:
     if has_residuals or has_features:
         yield Heading("Spatial autocorrelation")
     if has_residuals:
-        caption = f"Moran's I is near 0 where errors at that distance are unrelated. {_CHOSEN}"
+        caption = (
+            "Moran's I is near 0 where errors at that distance are unrelated. Dashed lines are "
+            "models with coordinates. The groups shown have the weakest, a middling and the "
+            "strongest pattern at the first lag."
+        )
         title = "Correlograms of the residuals"
         yield _chart(6, "residual_correlogram_figure", title, caption, residuals)
         caption = (
@@ -70,8 +73,8 @@ def _diagnostics(results: Results) -> Iterator[Block]:
         yield _chart(9, "residual_map_figure", title, caption, data)
     if has_features:
         caption = (
-            "Medians over time, in the largest group. A feature that varies smoothly, as the view "
-            "angle does, tells a model where it is, and a random split rewards that."
+            "Medians over time in the largest group, and differences between products. A feature "
+            "that varies smoothly tells a model where it is, and a random split rewards that."
         )
         title = "Correlograms of the features"
         yield _chart(8, "feature_correlogram_figure", title, caption, features)

@@ -28,6 +28,7 @@ from canopyscale.report.wording import (
 
 # Two splits whose errors differ by less than this share tell the same story.
 _NEGLIGIBLE = 0.02
+_FEW = 50
 
 
 def blocks(results: Results, detailed: Sequence[Target]) -> Iterator[Block]:
@@ -82,10 +83,20 @@ def _of_target(target: Target) -> Iterator[Block]:
         selected += f", on the imagery {summary['imagery']}"
     yield Paragraph(
         f"The error is the root mean square (RMSE) over {counted(scores['n'], 'sample')} that the "
-        f"model was not trained on. {_flattery(target)} {_extremes(target)} The selected model is "
+        f"model was not trained on. {_flattery(target)} {_extremes(target)} Selected model: "
         f"{selected}."
     )
-    yield Notes(summary["notes"])
+    yield Notes([*_on_few(scores["n"]), *summary["notes"]])
+
+
+def _on_few(held_out: int) -> list[str]:
+    if held_out >= _FEW:
+        return []
+    # The standard error of an RMSE, relative to it, for independent normal errors.
+    return [
+        f"With only {counted(held_out, 'held-out sample')}, the RMSE is itself uncertain by "
+        f"{percent((2 * held_out) ** -0.5)} or more, and models that score alike cannot be ranked."
+    ]
 
 
 def _flattery(target: Target) -> str:

@@ -54,7 +54,7 @@ def blocks(results: Results) -> Iterator[Block]:
     yield Definitions(dict(_particulars(facts)))
     if reference := facts.reference:
         yield Heading("Reference")
-        yield Definitions(dict(_of_reference(reference, facts)))
+        yield Definitions(dict(_of_reference(reference, results)))
         if any(reference.dropped.values()):
             yield _dropped(reference)
         yield Notes(reference.notes[:_MOST_NOTES])
@@ -71,7 +71,7 @@ def _imagery(facts: Facts) -> Table:
         Column("Skipped", [f"{len(each.skipped):,}" for each in imagery]),
         Column("Features", [f"{len(each.features):,}" for each in imagery]),
     ]
-    return Table("Imagery", columns, data="report/facts.json")
+    return Table("The imagery", columns)
 
 
 def _particulars(facts: Facts) -> Iterator[tuple[str, str]]:
@@ -88,12 +88,18 @@ def _particulars(facts: Facts) -> Iterator[tuple[str, str]]:
     yield "Seed", str(facts.seed)
 
 
-def _of_reference(reference: Reference, facts: Facts) -> Iterator[tuple[str, str]]:
+def _of_reference(reference: Reference, results: Results) -> Iterator[tuple[str, str]]:
+    facts = results.facts
     yield f"{counted(len(reference.files), 'file')} ({reference.kind})", listed(reference.files)
     yield "Dates of the reference", _period(reference.period)
     if facts.imagery:
         yield "Dates of the imagery", _period(_imagery_period(facts))
     yield "Samples", f"{reference.samples:,}"
+    for name in reference.targets[:_MOST_NOTES]:
+        used, available = (results.target(name).summary[key] for key in ("n", "available"))
+        if used < reference.samples:
+            thinned = f", thinned evenly from {available:,}" if used < available else ""
+            yield f"Used for {name}", f"{used:,}{thinned}"
 
 
 def _dropped(reference: Reference) -> Table:

@@ -126,6 +126,8 @@ def _equals(p: float) -> str:
 def _errors(target: Target, errors: pd.DataFrame) -> Iterator[Table]:
     decimals, data = decimals_for(errors["rmse"]), target.path("errors.parquet")
     is_plain = errors["kriging"] == "none"
+    gains = errors["relative_improvement"].abs().groupby([errors["model"], errors["kriging"]])
+    is_changed = gains.transform("max") > 1e-6
     headings = {"me": "ME", "mae": "MAE", "rmse": "RMSE"}
     for rows, title, caption, after in (
         (
@@ -135,9 +137,10 @@ def _errors(target: Target, errors: pd.DataFrame) -> Iterator[Table]:
             "Table 6",
         ),
         (
-            errors[~is_plain],
+            errors[is_changed],
             "Errors with the residuals kriged",
-            "Improvement is the fall in RMSE that kriging brings. Below zero, it did harm.",
+            "Improvement is the fall in RMSE that kriging brings. Below zero, it did harm. "
+            "Models that it leaves unchanged are left out.",
             "Table 8",
         ),
     ):
@@ -154,8 +157,12 @@ def _errors(target: Target, errors: pd.DataFrame) -> Iterator[Table]:
             Column.of_numbers("Improvement %", rows["relative_improvement"], 1),
         ]
         if len(rows):
-            marked = (rows["set"] == "test").tolist()
-            yield Table(title, columns, caption, data, f"{after} of the Eucalyptus paper", marked)
+            yield Table(title, columns, caption, data, f"{after} of the Eucalyptus paper")
+    if not is_plain.all() and not is_changed.any():
+        yield Paragraph(
+            "Kriging the residuals changed no model's errors: the training samples show no "
+            "spatial pattern in them."
+        )
 
 
 def _coefficients(target: Target, terms: pd.DataFrame) -> Table:

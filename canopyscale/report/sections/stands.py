@@ -1,6 +1,7 @@
 """The plots' own estimates, and the maps summed over zones."""
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 
 import pandas as pd
@@ -53,11 +54,14 @@ def zone_blocks(results: Results, detailed: Sequence[Target]) -> Iterator[Block]
     if results.output.exists("report/totals.parquet"):
         yield from _totals(results)
     stored = io.BytesIO(results.output.read_bytes("zones.csv"))
-    zones = pd.read_csv(stored, converters={"zone": str, "target": str})
-    zones = zones[zones["selected"]]
-    # Names that look like formulas are stored behind a quote, so targets are matched by order.
-    for target, (_, rows) in zip(detailed, zones.groupby("target", sort=False), strict=False):
-        yield _zones(target, rows)
+    zones = pd.read_csv(stored, converters={"zone": _unquoted, "target": _unquoted})
+    for target in detailed:
+        yield _zones(target, rows_with(zones, target=target.name, selected=True))
+
+
+def _unquoted(cell: str) -> str:
+    """A name without the quote that keeps a spreadsheet from taking it for a formula."""
+    return re.sub(r"^'(?=\s*[=+@-])", "", cell)
 
 
 def _estimates(results: Results) -> Table:
