@@ -19,7 +19,7 @@ from canopyscale.reference.lidar.crs import Georeference
 from canopyscale.reference.lidar.patch import Patch, locate
 from canopyscale.reference.lidar.surface import CELL
 
-NO_TRANSECT = np.iinfo(np.int32).max
+_NO_TRANSECT = np.iinfo(np.int32).max
 MEASUREMENT = np.dtype(
     [
         ("row", "i4"),
@@ -89,7 +89,10 @@ def measure(
     # A point on an edge goes to the cell to its north-east, in spite of rounding.
     to_window[:, 2] += to_window[:, :2] @ (np.array(patch.corner) + 1e-4)
     count = len(cells.rows)
-    counts, transects = np.zeros(count, dtype=np.int64), np.full(count, NO_TRANSECT, dtype=np.int32)
+    counts, transects = (
+        np.zeros(count, dtype=np.int64),
+        np.full(count, _NO_TRANSECT, dtype=np.int32),
+    )
     placed = []
     for transect, points in block.batches():
         before = counts.copy()
@@ -128,7 +131,7 @@ def _place(
         if 0 <= row < numbers.shape[0] and 0 <= column < numbers.shape[1]:
             cell = numbers[np.uint32(row), np.uint32(column)]
             if cell >= 0:
-                is_kept = (point.roles & FIRST > 0) & (height < _TALLEST_TREE)
+                is_kept = (point.roles & FIRST > 0) & (np.float32(height) < _TALLEST_TREE)
                 cells[kept], heights[kept] = cell, height
                 counts[cell] += is_kept
                 kept += is_kept
@@ -138,8 +141,9 @@ def _place(
 @kernel
 def _group(cells: np.ndarray, heights: np.ndarray, cursors: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(cells)):
-        out[cursors[cells[i]]] = heights[i]
-        cursors[cells[i]] += 1
+        cell = np.uint32(cells[i])
+        out[np.uint64(cursors[cell])] = heights[i]
+        cursors[cell] += 1
 
 
 @kernel
@@ -155,11 +159,18 @@ def _percentiles(heights: np.ndarray, counts: np.ndarray, quantile: float) -> np
             continue
         counts[cell] = _count_without_strays(run, layers)  # strays are the highest ranks
         position = quantile * (counts[cell] - 1)
-        rank = int(position)
-        below = above = _select(run, rank)
-        if position > rank:
-            above = _select(run[rank + 1 :], 0)
-        result[cell] = below + (position - rank) * (above - below)
+        # Only the top layers, from the one that holds the rank upwards, need selection.
+        rank, layer = int(position), 0
+        while layers[layer] <= rank:
+            rank, layer = rank - layers[layer], layer + 1
+        kept, floor = 0, layer if layer else -np.inf
+        for height in run:
+            run[kept] = height
+            kept += height >= floor
+        below = above = _select(run[:kept], rank)
+        if position % 1:
+            above = _select(run[rank + 1 : kept], 0)
+        result[cell] = below + position % 1 * (above - below)
     return result
 
 
@@ -167,7 +178,7 @@ def _percentiles(heights: np.ndarray, counts: np.ndarray, quantile: float) -> np
 def _count_without_strays(heights: np.ndarray, layers: np.ndarray) -> int:
     layers[:] = 0
     for height in heights:
-        layers[int(max(height, 0))] += 1
+        layers[np.uint32(max(height, np.float32(0)))] += 1
     below, empty = 0, 0
     for layer in range(len(layers)):
         if layers[layer] and below and empty >= _EMPTY_LAYER:

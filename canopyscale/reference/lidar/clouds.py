@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, Any
 
 import laspy
 import lazrs
@@ -24,7 +24,10 @@ GPS_EPOCH = datetime.datetime(1980, 1, 6) + datetime.timedelta(seconds=1e9)  # "
 
 _GROUND_CLASSES = (2, 9)  # water too, or lakes would be gaps in the terrain
 _NOISE_CLASSES = (7, 18)
-_POINTS_PER_READ = 200_000
+# The parallel decoder is the faster one even on one core, because it reads whole chunks. Asked for
+# one usual chunk at a time it stays on that core, and leaves parallelism to Dask.
+_DECODERS = laspy.LazBackend.LazrsParallel, laspy.LazBackend.Lazrs
+_POINTS_PER_READ = 50_000
 _METRES_PER_DEGREE = 111_000
 _Layer = laspy.DecompressionSelection
 _POSITIONS_AND_CLASSES = _Layer.base() | _Layer.Z | _Layer.CLASSIFICATION | _Layer.FLAGS
@@ -43,7 +46,7 @@ class Cloud:
 
 def read_header(file: File, crs: str | None) -> Cloud | None:
     """Check a file and describe it; None when it holds no points."""
-    with _opened(file, _Layer.base() | _Layer.GPS_TIME) as (reader, stream):
+    with _opened(file, laspy.LazBackend.Lazrs, _Layer.base() | _Layer.GPS_TIME) as (reader, stream):
         header = reader.header
         if not header.point_count:
             return None
@@ -61,22 +64,25 @@ def read_header(file: File, crs: str | None) -> Cloud | None:
 def read_points(cloud: Cloud, frame: Georeference) -> Iterator[tuple[np.ndarray, ...]]:
     """Batches of x, y and z, in metres along the axes of `frame`, and each point's role bits."""
     own = cloud.reference
-    with _opened(cloud.file, _POSITIONS_AND_CLASSES) as (reader, _):
-        header, remaining = reader.header, cloud.point_count
+    with _opened(cloud.file, _DECODERS, _POSITIONS_AND_CLASSES) as (reader, _):
+        remaining = cloud.point_count
         for points in reader.chunk_iterator(_POINTS_PER_READ):
-            x, y, z = (
-                points.array[axis] * scale + offset
-                for axis, scale, offset in zip("XYZ", header.scales, header.offsets, strict=True)
-            )
+            x, y = _scaled(points, 0, 1), _scaled(points, 1, 1)
             _require_within_bounds(cloud, x, y)
             x, y = transform_points(x, y, own.crs, frame.crs)
-            x *= frame.xy_unit
-            y *= frame.xy_unit
-            z *= own.z_unit
+            if frame.xy_unit != 1:
+                x, y = x * frame.xy_unit, y * frame.xy_unit
             remaining -= len(points)
-            yield x, y, z, _roles(points)
+            yield x, y, _scaled(points, 2, own.z_unit), _roles(points)
         if remaining:
             raise EOFError(f"{remaining:,} of its points are missing")
+
+
+def _scaled(points: laspy.ScaleAwarePointRecord, axis: int, unit: float) -> np.ndarray:
+    values = points.array["XYZ"[axis]].astype(float)
+    values *= points.scales[axis] * unit
+    values += points.offsets[axis] * unit
+    return values
 
 
 def _roles(points: laspy.ScaleAwarePointRecord) -> np.ndarray:
@@ -90,13 +96,14 @@ def _roles(points: laspy.ScaleAwarePointRecord) -> np.ndarray:
 
 
 @contextmanager
-def _opened(file: File, layers: _Layer) -> Iterator[tuple[laspy.LasReader, IO[bytes]]]:
+def _opened(
+    file: File, decoder: Any, layers: _Layer
+) -> Iterator[tuple[laspy.LasReader, IO[bytes]]]:
     """A reader that decodes only `layers`, where the format allows. Errors name the file."""
     fs, path = filesystem(file.url)
     try:
         with fs.open(path, "rb") as stream:
-            backend = laspy.LazBackend.Lazrs  # the serial one: Dask supplies the parallelism
-            yield laspy.LasReader(stream, False, backend, decompression_selection=layers), stream
+            yield laspy.LasReader(stream, False, decoder, decompression_selection=layers), stream
     except CanopyscaleError as error:
         raise CanopyscaleError(f"{redact(file.url)} {error}") from None
     except (laspy.LaspyException, lazrs.LazrsError, EOFError, ValueError, struct.error) as error:

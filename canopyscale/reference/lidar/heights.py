@@ -19,7 +19,7 @@ from canopyscale.core.folder import Folder
 from canopyscale.core.grid import LON_LAT, grid_coordinates, grid_of, transform_points
 from canopyscale.core.rasters import open_raster, raster_grid
 from canopyscale.core.tasks import parallel_map
-from canopyscale.reference.lidar.cells import MEASUREMENT, NO_TRANSECT
+from canopyscale.reference.lidar.cells import MEASUREMENT
 from canopyscale.reference.lidar.footprint import lakes
 from canopyscale.reference.lidar.jobs import Job, bounds_in, common_frame, plan_jobs, run_job
 from canopyscale.reference.lidar.survey import LIDAR_SUFFIXES, Survey, open_survey
@@ -124,7 +124,7 @@ def heights_on_grids(
     the mean of the other parts would not describe it.
     """
     jobs = jobs_for(survey, grids, ground, percentile)
-    return reference_table(parallel_map(run_job, jobs, ground, percentile), survey, grids)
+    return reference_table(parallel_map(run_job, jobs, ground, percentile), grids)
 
 
 def jobs_for(
@@ -140,9 +140,7 @@ def jobs_for(
     return plan_jobs(survey, {name: _grid_of_parts(grid) for name, grid in grids.items()})
 
 
-def reference_table(
-    tables: Iterable[pd.DataFrame], survey: Survey, grids: Mapping[str, GeoBox]
-) -> pd.DataFrame:
+def reference_table(tables: Iterable[pd.DataFrame], grids: Mapping[str, GeoBox]) -> pd.DataFrame:
     """Turn the results of all jobs into what `heights_on_grids` returns."""
     parts = _joined(tables)
     by_tile = [
@@ -151,7 +149,7 @@ def reference_table(
     cells = pd.concat(by_tile or [parts.assign(is_void=False)], ignore_index=True)
     cells = cells[cells["count"] > 0].reset_index(drop=True)
     cells["height"] = cells["height"].mask(cells["is_void"])
-    cells["group"] = pd.array(np.unique(survey.transects)[cells["transect"]], dtype="str")
+    cells["group"] = cells["transect"].astype(str)
     return cells[["tile", "row", "column", *_EMPTY, "group"]]
 
 
@@ -171,6 +169,7 @@ def _whole_cells(parts: pd.DataFrame, grid: GeoBox) -> pd.DataFrame:
         column=parts["column"] // across,
         height=parts["height"].astype(float),  # so that the mean does not depend on the order
         coverage=parts["coverage"].astype(float) / (across * down),
+        transect=pd.Categorical(parts["transect"], ordered=True),
         is_void=(parts["count"] == 0) & (parts["coverage"] > 0.5),
     )
     how = {"height": "mean", "count": "sum", "coverage": "sum", "transect": "min", "is_void": "max"}
@@ -188,8 +187,8 @@ def _with_lakes(parts: pd.DataFrame, cell_area: float) -> pd.DataFrame:
     is_lake = lakes(gaps, cell_area)
     parts = parts.assign(coverage=parts["coverage"].mask(is_lake[rows, columns], 1))
     is_lake[rows, columns] = False
-    unseen = [(*place, np.nan, 0, 1, NO_TRANSECT) for place in np.argwhere(is_lake) + corner]
-    return _joined([parts, pd.DataFrame(np.array(unseen, MEASUREMENT))])
+    unseen = pd.DataFrame(np.argwhere(is_lake) + corner, columns=["row", "column"], dtype="int32")
+    return _joined([parts, unseen.assign(count=0, coverage=1.0)])
 
 
 def _grid_of_parts(grid: GeoBox) -> GeoBox:

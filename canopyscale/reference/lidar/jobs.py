@@ -35,14 +35,14 @@ _DECODED_TWICE = 0.1  # the share of points that cuts in between may cost
 class Job:
     """A region of blocks in the CRS `frame`, the clouds that reach it and the grids to fill.
 
-    For each cloud, `reaches` holds the region that it reaches and `transects` its transect number.
+    For each cloud, `reaches` holds the region that it reaches and `transects` its transect.
     """
 
     frame: Georeference
     region: Region
     clouds: tuple[Cloud, ...]
     reaches: np.ndarray
-    transects: np.ndarray
+    transects: tuple[str, ...]
     grids: Mapping[str, GeoBox]
 
 
@@ -54,7 +54,6 @@ def plan_jobs(survey: Survey, grids: Mapping[str, GeoBox]) -> list[Job]:
     needed = np.unique(cloud_of)
     if not len(needed):
         return []
-    transects = np.unique(survey.transects, return_inverse=True)[1]
     jobs = []
     for _, group in pd.Series(needed).groupby(contiguous(outlines[needed], _REACH)):
         members = group.to_numpy()
@@ -64,8 +63,8 @@ def plan_jobs(survey: Survey, grids: Mapping[str, GeoBox]) -> list[Job]:
         reaches = blocks_reached(bounds + 2 * BOUNDS_SLACK * np.array([-1, -1, 1, 1]))
         sizes = np.array([cloud.point_count for cloud in clouds])
         whole = np.concatenate([reaches[:, :2].min(axis=0), reaches[:, 2:].max(axis=0)])
-        for region, chosen in _divide(whole, np.arange(len(clouds)), reaches, sizes):
-            chosen = chosen[_sweep_order(reaches[chosen])]
+        for region, reaching in _divide(whole, np.arange(len(clouds)), reaches, sizes):
+            chosen = reaching[_sweep_order(reaches[reaching])]
             near = np.unique(grid_of[np.isin(cloud_of, members[chosen])])
             jobs.append(
                 Job(
@@ -73,7 +72,7 @@ def plan_jobs(survey: Survey, grids: Mapping[str, GeoBox]) -> list[Job]:
                     tuple(region.tolist()),
                     tuple(clouds[i] for i in chosen),
                     reaches[chosen],
-                    transects[members[chosen]],
+                    tuple(survey.transects[i] for i in members[chosen]),
                     {names[i]: grids[names[i]] for i in near},
                 )
             )
@@ -138,18 +137,20 @@ def _sweep_order(reaches: np.ndarray) -> np.ndarray:
 
 
 def run_job(job: Job, ground: str, percentile: float) -> pd.DataFrame:
-    """A row for each touched cell: the fields of `MEASUREMENT`, and its grid's name as `tile`."""
+    """A row for each touched cell: the fields of `MEASUREMENT`, with `transect` and `tile` named."""
     found = {name: [np.empty(0, MEASUREMENT)] for name in job.grids}
+    transect_numbers, transects = pd.factorize(pd.Series(job.transects), sort=True)
     sorter = BlockSorter(job.region)
     with sorter:
         for number, cloud in enumerate(job.clouds):
             for x, y, z, roles in read_points(cloud, job.frame):
-                sorter.add(x, y, z, roles, job.transects[number])
+                sorter.add(x, y, z, roles, transect_numbers[number])
             for block in sorter.take_complete(awaited=job.reaches[number + 1 :]):
                 for name, measurements in _measure_block(block, job, ground, percentile):
                     found[name].append(measurements)
     tables = [pd.DataFrame(np.concatenate(found[name])).assign(tile=name) for name in found]
-    return pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True)
+    return table.assign(transect=table["transect"].map(pd.Series(transects)))
 
 
 def _measure_block(

@@ -37,7 +37,7 @@ def survey_unit(
             yield Part(name, partial(_store_job, job, ground, percentile, output, name))
 
     def finish(paths: list[str]) -> dict[str, int]:
-        table = reference_table(map(output.read_table, paths), survey, grids)
+        table = reference_table(map(output.read_table, paths), grids)
         output.write_table(LIDAR_TABLE, table)
         return {"cells": len(table)}
 

@@ -20,11 +20,13 @@ class NoProvidedGround(Exception):
 def terrain_of(patch: Patch, ground: str) -> np.ndarray:
     """A plane for each cell, as `fit_surface` returns. NaN where the ground is unknown."""
     points = np.full_like(patch.provided, np.nan) if ground == "classify" else patch.provided
-    is_provided = has_point(points)
-    unclassified = (patch.counts > 0) & ~within(is_provided, _PROVIDED_REACH)
+    is_provided, occupied = has_point(points), patch.counts > 0
+    if _is_normalised(points, occupied):
+        return patch.level_surface()
+    unclassified = occupied & ~within(is_provided, _PROVIDED_REACH)
     if unclassified.any():
         lowest = patch.lowest(patch.level_surface())
-        if _rests_on_zero(lowest):
+        if _is_normalised(lowest, occupied):
             return patch.level_surface()
         if ground == "provided":
             if patch.counts[unclassified].sum() > max(100, 0.25 * patch.counts.sum()):
@@ -36,22 +38,20 @@ def terrain_of(patch: Patch, ground: str) -> np.ndarray:
     is_ground = has_point(points)
     if not is_ground.any():
         return np.full_like(points, np.nan)
-    if _is_near_zero(points[..., 2]):
-        return patch.level_surface()
     return fit_surface(points, without_pits(points, is_ground))
 
 
-def _rests_on_zero(lowest: np.ndarray) -> bool:
-    """Normalising leaves many returns at exactly zero, which no real terrain or sea does."""
-    distances = np.abs(lowest[has_point(lowest), 2])
-    exact = np.count_nonzero(distances < 0.005)
-    return exact >= max(3, 0.005 * len(distances), 0.4 * np.count_nonzero(distances < 0.25))
-
-
-def _is_near_zero(ground: np.ndarray) -> bool:
-    """Whether the ground is that of a normalised cloud, and not of a coast with its sea."""
-    distances = np.abs(ground)
-    is_level, is_off = distances < 0.15, distances > 1
-    if is_level.sum() < 0.5 * np.count_nonzero(distances >= 0):
+def _is_normalised(lowest: np.ndarray, occupied: np.ndarray) -> bool:
+    """Whether the cloud rests on zero throughout, as a coast with its sea does only in part."""
+    z = lowest[..., 2]
+    is_level, is_exact = np.abs(z) < 0.1, np.abs(z) < 0.005
+    if is_level.sum() <= max(2, 10 * np.count_nonzero(z < -0.5)):
         return False
-    return is_off.sum() < 0.02 * is_level.sum() and not (is_off & ~within(is_level, 10)).any()
+
+    def share_near(cells: np.ndarray, metres: float) -> float:
+        return within(cells, metres)[occupied].mean()
+
+    # Normalising by triangulation leaves the ground at exactly zero, which is proof enough.
+    if is_exact.sum() > 0.5 * is_level.sum() and share_near(is_exact, 30) > 0.9:
+        return True
+    return share_near(is_level, 10) > 0.9 and share_near(is_level, 30) == 1
