@@ -189,12 +189,14 @@ def _ratio(numerator: np.float32, denominator: np.float32) -> np.float32:
 @kernel
 def _missing_last(values: np.ndarray, rows: int, table: np.ndarray, counts: np.ndarray) -> None:
     """Copy to `table` as keys, `LAST` where missing, and count each lane's other values."""
-    for cell in range(rows * LANES):
-        table[cell] = key_of(values[cell]) if abs(values[cell]) < _INFINITY else LAST
     counts[:] = 0
     for row in range(rows):
-        for lane in range(len(counts)):
-            counts[lane] += table[uintp(row * LANES + lane)] < LAST
+        for lane in range(len(counts)):  # a constant length would be unrolled, not vectorised
+            cell = uintp(row * LANES + lane)
+            value = values[cell]
+            is_valid = abs(value) < _INFINITY
+            table[cell] = key_of(value) if is_valid else LAST
+            counts[lane] += is_valid
 
 
 @kernel(inline="always")
