@@ -54,7 +54,7 @@ class Block:
     def is_in(self, regions: np.ndarray) -> np.ndarray:
         """Which of the (n, 4) regions include this block."""
         place = self.column, self.row
-        return ((regions[:, :2] <= place) & (regions[:, 2:] >= place)).all(axis=1)
+        return np.all((regions[:, :2] <= place) & (regions[:, 2:] >= place), axis=1)
 
     def batches(self) -> Iterator[tuple[int, np.ndarray]]:
         """Each batch's transect number and points. It can be called again and again."""

@@ -64,7 +64,8 @@ def cells_of(block: Block, frame: Georeference, grid: GeoBox) -> Cells | None:
         return None
     rows, columns = np.mgrid[int(first[1]) : int(stop[1]), int(first[0]) : int(stop[0])]
     # Centres are transformed exactly, so that neighbouring blocks agree on who has which.
-    x, y = transform_points(*grid.affine @ (columns + 0.5, rows + 0.5), grid.crs, frame.crs)
+    x, y = grid.affine @ (columns + 0.5, rows + 0.5)
+    x, y = transform_points(x, y, grid.crs, frame.crs)
     is_own = (x * frame.xy_unit // BLOCK == block.column) & (
         y * frame.xy_unit // BLOCK == block.row
     )

@@ -10,6 +10,7 @@ from typing import IO, Any
 import laspy
 import lazrs
 import numpy as np
+from laspy import DecompressionSelection as Layer
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.files import File, filesystem, redact
@@ -29,8 +30,7 @@ _NOISE_CLASSES = (7, 18)
 _DECODERS = laspy.LazBackend.LazrsParallel, laspy.LazBackend.Lazrs
 _POINTS_PER_READ = 50_000
 _METRES_PER_DEGREE = 111_000
-_Layer = laspy.DecompressionSelection
-_POSITIONS_AND_CLASSES = _Layer.base() | _Layer.Z | _Layer.CLASSIFICATION | _Layer.FLAGS
+_POSITIONS_AND_CLASSES = Layer.base() | Layer.Z | Layer.CLASSIFICATION | Layer.FLAGS
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Cloud:
 
 def read_header(file: File, crs: str | None) -> Cloud | None:
     """Check a file and describe it; None when it holds no points."""
-    with _opened(file, laspy.LazBackend.Lazrs, _Layer.base() | _Layer.GPS_TIME) as (reader, stream):
+    with _opened(file, laspy.LazBackend.Lazrs, Layer.base() | Layer.GPS_TIME) as (reader, stream):
         header = reader.header
         if not header.point_count:
             return None
@@ -96,9 +96,7 @@ def _roles(points: laspy.ScaleAwarePointRecord) -> np.ndarray:
 
 
 @contextmanager
-def _opened(
-    file: File, decoder: Any, layers: _Layer
-) -> Iterator[tuple[laspy.LasReader, IO[bytes]]]:
+def _opened(file: File, decoder: Any, layers: Layer) -> Iterator[tuple[laspy.LasReader, IO[bytes]]]:
     """A reader that decodes only `layers`, where the format allows. Errors name the file."""
     fs, path = filesystem(file.url)
     try:

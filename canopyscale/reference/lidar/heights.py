@@ -206,12 +206,13 @@ def _parts_along(metres: float) -> int:
 
 def _cell_metres(grid: GeoBox) -> tuple[float, float]:
     """The width and the height of a cell; for a grid in degrees, of the one at its centre."""
-    crs, (a, b, _, d, e, _) = grid.crs.proj, grid.affine[:6]
+    crs, (a, b, _, d, e, _) = pyproj.CRS(grid.crs), grid.affine[:6]
     if crs.is_projected:
         unit = crs.axis_info[0].unit_conversion_factor
         return np.hypot(a, d) * unit, np.hypot(b, e) * unit
     columns, rows = grid.width // 2 + np.array([0, 1, 0]), grid.height // 2 + np.array([0, 0, 1])
-    lon, lat = transform_points(*grid.affine @ (columns, rows), grid.crs, LON_LAT)
+    x, y = grid.affine @ (columns, rows)
+    lon, lat = transform_points(x, y, grid.crs, LON_LAT)
     width, height = pyproj.Geod(ellps="WGS84").inv(lon[[0, 0]], lat[[0, 0]], lon[1:], lat[1:])[2]
     return width, height
 

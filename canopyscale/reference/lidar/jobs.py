@@ -137,7 +137,7 @@ def _sweep_order(reaches: np.ndarray) -> np.ndarray:
 
 
 def run_job(job: Job, ground: str, percentile: float) -> pd.DataFrame:
-    """A row for each touched cell: the fields of `MEASUREMENT`, with `transect` and `tile` named."""
+    """A row per touched cell: the fields of `MEASUREMENT`, with `transect` and `tile` named."""
     found = {name: [np.empty(0, MEASUREMENT)] for name in job.grids}
     transect_numbers, transects = pd.factorize(pd.Series(job.transects), sort=True)
     sorter = BlockSorter(job.region)

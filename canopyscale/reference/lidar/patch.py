@@ -63,7 +63,7 @@ def _means(sums: np.ndarray) -> np.ndarray:
 @kernel(inline="always")
 def locate(
     point: np.void, corner: tuple[float, float], surface: np.ndarray
-) -> tuple[int, int, float, float, float]:
+) -> tuple[np.uint32, np.uint32, float, float, float]:
     """A point's row, column, x and y in the patch, and its height above a surface."""
     x, y = point["x"] - corner[0], point["y"] - corner[1]
     row, column = np.uint32(y / CELL), np.uint32(x / CELL)
