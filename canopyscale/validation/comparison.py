@@ -14,7 +14,6 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 from canopyscale.core.seeds import derive_seed
-from canopyscale.core.tasks import parallel_map
 from canopyscale.models.recipe import Recipe
 from canopyscale.models.residual_kriging import METHODS
 from canopyscale.spatial.thinning import spaced_rows
@@ -22,7 +21,7 @@ from canopyscale.validation.candidate import Candidate
 from canopyscale.validation.dataset import Dataset
 from canopyscale.validation.held_out import HeldOut
 from canopyscale.validation.importance import MEASURED_ROWS, importance_method
-from canopyscale.validation.jobs import Agenda, Job, Model, search_fold
+from canopyscale.validation.jobs import Agenda, Job, Model, run_tasks, search_fold
 from canopyscale.validation.scores import score
 from canopyscale.validation.splits import Fold, Split
 
@@ -42,10 +41,11 @@ class Contest:
         cls, recipes: Sequence[tuple[str, Recipe]], kriging: str, dataset: Dataset, baselines: bool
     ) -> "Contest":
         """From (imagery, recipe) pairs, the simplest first. "none" is always scored too."""
-        if kriging not in ("auto", "none"):
+        allowed: tuple[str, ...] = (kriging,)
+        if kriging == AUTO:
+            allowed = ("none",) if dataset.positions is None else METHODS
+        elif kriging != "none":
             dataset.require_positions(f'kriging = "{kriging}"')
-        allowed = METHODS if kriging == "auto" and dataset.positions is not None else (kriging,)
-        allowed = ("none",) if allowed == ("auto",) else allowed
         methods = tuple(dict.fromkeys(("none", *allowed)))
         models = tuple(Model(imagery, recipe, methods) for imagery, recipe in recipes)
         eligible = tuple(
@@ -181,7 +181,7 @@ def _schedule(outers: list[_OuterFold], dataset: Dataset, contest: Contest, seed
     """Search settings on each fold's training rows, then list the fits, inner ones included."""
     searches = [(model, outer) for model in contest.models if model.recipe.grid for outer in outers]
     tasks = [(model, outer.fold.train) for model, outer in searches]
-    found = parallel_map(search_fold, tasks, dataset, seed) if tasks else []
+    found = run_tasks(search_fold, tasks, dataset, seed)
     searched = {
         (model, id(outer)): best for (model, outer), best in zip(searches, found, strict=True)
     }
@@ -246,12 +246,7 @@ def _record(
     for model, job in outer.jobs.items():
         for candidate in _candidates(model):
             predicted, half_width = job.predicted(candidate.kriging, test), np.nan
-            is_calibrated = level and candidate in inner.predicted
-            if (
-                level
-                and is_calibrated
-                and (intervals := inner.intervals(candidate, dataset, level))
-            ):
+            if level and (intervals := inner.intervals(candidate, dataset, level)):
                 features = dataset.numbers(model.imagery, test)
                 half_width = intervals.half_width(predicted, held_out.distance[test], features)
             held_out.put(candidate, test, predicted, half_width)

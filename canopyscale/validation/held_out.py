@@ -78,6 +78,9 @@ class HeldOut:
         return list(squares)[int(np.argmax(rmse <= rmse.min() * (1 + TIE) + rounding))]
 
     def intervals(self, candidate: Candidate, dataset: Dataset, level: float) -> Intervals | None:
+        """The candidate's intervals, if it has enough predictions here to calibrate them."""
+        if candidate not in self.predicted:
+            return None
         rows = spaced_rows(self.rows, MOST_ROWS)
         predicted = self.predicted[candidate][rows]
         return Intervals.calibrate(

@@ -1,10 +1,12 @@
 """The tasks of a comparison: each fits one model once, and answers every question put to it."""
 
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
 
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.seeds import derive_seed
@@ -74,8 +76,15 @@ class Agenda:
     def run(self, dataset: Dataset, seed: int) -> None:
         # Large fits go first, so that small ones fill the gaps at the end.
         jobs = sorted(self._jobs.values(), key=lambda job: -job.train.sum())
-        for job, answers in zip(jobs, parallel_map(fit_fold, jobs, dataset, seed), strict=True):
+        for job, answers in zip(jobs, run_tasks(fit_fold, jobs, dataset, seed), strict=True):
             job.answers = answers
+
+
+def run_tasks(function: Any, tasks: list[Any], dataset: Dataset, seed: int) -> list[Any]:
+    # Threads share one list of warning filters, and tasks that silence a warning undo each other.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return parallel_map(function, tasks, dataset, seed) if tasks else []
 
 
 def seed_for(seed: int, recipe: Recipe, train: np.ndarray) -> int:

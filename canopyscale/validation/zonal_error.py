@@ -6,7 +6,7 @@ more to a large zone than a strong one that does not. To that comes the error th
 share: the model is only as well centred as its samples' mean is known.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -20,19 +20,19 @@ _CELLS_PER_ZONE = 600
 _NEIGHBORS = 8
 _RANGES = 10
 _BINS = 20
+_LEAST_FREEDOM = 4
 
 
 @dataclass(frozen=True)
 class ErrorModel:
     """The covariance of scaled errors: `sills` that decay over `ranges`,
-    and `shared` at any distance. `freedom` is the degrees of freedom behind it.
+    and `shared` at any distance.
     """
 
     level: float
     sills: np.ndarray
     ranges: np.ndarray
     shared: float
-    freedom: float
 
     @classmethod
     def fit(
@@ -61,10 +61,8 @@ class ErrorModel:
             np.append(sills, unresolved),
             np.append(ranges, (spacing - cell_size) / 3 + 1e-9),
         )
-        model = cls(level, sills, ranges, 0.0, len(errors) - 1.0)
-        of_mean = model._variance(positions, np.ones(len(errors)), len(errors), rng)
-        freedom = np.clip(variance / max(of_mean, 1e-300), 5, len(errors)) - 1
-        return cls(level, sills, ranges, of_mean, float(freedom))
+        model = cls(level, sills, ranges, shared=0.0)
+        return replace(model, shared=model._variance(positions, np.ones(len(errors)), len(errors)))
 
     def margin(self, positions: np.ndarray, scales: np.ndarray, cell_count: float) -> float:
         """Half the width of the interval around a zone's mean.
@@ -78,15 +76,17 @@ class ErrorModel:
             How many cells the zone has.
         """
         scales = np.asarray(scales, np.float64)
-        variance = self._variance(positions, scales, cell_count, np.random.default_rng(0))
-        return float(stdtrit(self.freedom, (1 + self.level) / 2) * np.sqrt(variance))
+        own = self._variance(positions, scales, cell_count)
+        shared = self.shared * scales.mean() ** 2
+        # The ratio counts how many zones like this one the samples are worth. With few, the
+        # variance is itself uncertain, which Student's t allows for.
+        freedom = max(own / (shared + 1e-9 * own + 1e-300), _LEAST_FREEDOM)
+        return float(stdtrit(freedom, (1 + self.level) / 2) * np.sqrt(own + shared))
 
-    def _variance(
-        self, positions: np.ndarray, scales: np.ndarray, count: float, rng: np.random.Generator
-    ) -> float:
+    def _variance(self, positions: np.ndarray, scales: np.ndarray, count: float) -> float:
         """Of the mean of `count` cells: their own variances, and the mean covariance of pairs."""
         own = np.mean(scales**2) * self.sills.sum()
-        between, some = own, rng.permutation(len(scales))[:_CELLS_PER_ZONE]
+        between, some = own, np.random.default_rng(0).permutation(len(scales))[:_CELLS_PER_ZONE]
         if len(some) > 1:
             first, second = np.triu_indices(len(some), 1)
             distances, covariance = pdist(positions[some]), np.zeros(len(first))
@@ -95,7 +95,7 @@ class ErrorModel:
                     covariance += sill * np.exp(np.maximum(distances / -reach, -50))
             between = np.mean(scales[some][first] * scales[some][second] * covariance)
         count = max(count, 1.0)
-        return float(own / count + between * (1 - 1 / count) + self.shared * scales.mean() ** 2)
+        return float(own / count + between * (1 - 1 / count))
 
 
 def _pairs(
