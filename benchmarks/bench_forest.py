@@ -21,7 +21,8 @@ from benchmarks.harness import Row, cpu_seconds
 from canopyscale import ForestRegressor
 
 # Rows, features, distinct values per feature (None: no ties), our trees, the peers' trees.
-# Ours are more because the features are ranked once per forest, which usually has 500.
+# Ours are more because we rank the features and encode the pixels once per forest, which usually
+# has 500 trees. The peers' costs are per tree.
 TABLES = [
     (6_884, 30, None, 200, 40),
     (688, 30, None, 500, 200),
@@ -72,17 +73,12 @@ def _compare(
     predictors["YDF"] = _ydf_predictor(x, y, pixels, peer_trees)
     timed = {name: cpu_seconds(predict, 2) for name, predict in predictors.items()}
     fastest = min(timed, key=lambda name: timed[name][0])
-    nanoseconds = 1e9 / peer_trees / PIXELS
+    theirs = 1e9 * timed[fastest][0] / peer_trees / PIXELS
     for order, layout in (("C", "pixel by pixel"), ("F", "feature by feature")):
-        seconds, predicted = cpu_seconds(partial(small.predict, np.asarray(pixels, order=order)))
-        yield Row(
-            f"Forest prediction, {shape}, stored {layout}",
-            "ns/tree/pixel",
-            seconds * nanoseconds,
-            fastest,
-            timed[fastest][0] * nanoseconds,
-            5,
-        )
+        seconds, _ = cpu_seconds(partial(forest.predict, np.asarray(pixels, order=order)))
+        work = f"Forest prediction, {shape}, stored {layout}"
+        yield Row(work, "ns/tree/pixel", 1e9 * seconds / trees / PIXELS, fastest, theirs, 5)
+    predicted = small.predict(pixels)  # as many trees as the peer, so as much noise
     ours, theirs = (np.std(values - truth) for values in (predicted, timed["scikit-learn"][1]))
     if abs(ours / theirs - 1) > 0.03:
         raise AssertionError(f"{shape}: error {ours:.3f} against scikit-learn's {theirs:.3f}")
