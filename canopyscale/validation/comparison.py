@@ -86,6 +86,7 @@ class Comparison:
     """
 
     contest: Contest
+    splits: Sequence[Split]
     held_out: dict[str, HeldOut]
     calibration: HeldOut
     selected: Candidate
@@ -165,7 +166,9 @@ def compare(
                 _extend(calibration, outer, inner, contest)
     selected = held_out[splits[0].name].best(contest.eligible, dataset)
     outer_jobs = {model: [outer.jobs[model] for outer in chosen] for model in chosen[0].jobs}
-    return Comparison(contest, held_out, calibration, selected, choices, outer_jobs, everyone.jobs)
+    return Comparison(
+        contest, splits, held_out, calibration, selected, choices, outer_jobs, everyone.jobs
+    )
 
 
 def _plan(split: Split, dataset: Dataset, is_nested: bool, seed: int) -> list[_OuterFold]:

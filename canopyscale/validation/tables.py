@@ -65,8 +65,10 @@ def _stack(tables: Any) -> pd.DataFrame:
 
 
 def _held_out(comparison: Comparison, dataset: Dataset) -> pd.DataFrame:
-    floor, parts = least_possible(dataset.observed), []
-    for split, held_out in comparison.held_out.items():
+    parts = []
+    for split in comparison.splits:
+        held_out = comparison.held_out[split.name]
+        floors = np.array([least_possible(dataset.observed[fold.train]) for fold in split.folds])
         for candidate, predicted in held_out.predicted.items():
             half_width = held_out.half_width[candidate]
             columns = {
@@ -75,10 +77,10 @@ def _held_out(comparison: Comparison, dataset: Dataset) -> pd.DataFrame:
                 "distance": held_out.distance if dataset.frame else np.nan,
                 "observed": dataset.observed,
                 "predicted": predicted,
-                "lower": np.maximum(predicted - half_width, floor),
+                "lower": np.maximum(predicted - half_width, floors[held_out.fold]),
                 "upper": predicted + half_width,
             }
-            labels = {**candidate._asdict(), "split": split}
+            labels = {**candidate._asdict(), "split": split.name}
             parts.append(pd.DataFrame({**labels, **columns})[held_out.rows])
     return _stack(parts)
 

@@ -17,7 +17,8 @@ from canopyscale.validation.settings import ValidationSettings
 from canopyscale.validation.splits import Split, make_splits, random_split
 
 _IMAGERY = "samples"
-_NOT_PREDICTORS = (*PLACE_COLUMNS, "clear_count")
+# Layers that describe how the ground was observed, not the ground.
+_NOT_PREDICTORS = ("clear_count", "sun_zenith", "view_zenith")
 
 
 def validate(
@@ -46,8 +47,8 @@ def validate(
         The target and the predictors; for spatial splits and kriging, `x` and `y` in metres or
         `lon` and `lat`; and optionally `group` and `fold`. Rows with gaps are left out.
     predictors
-        By default, the numeric columns other than the target, `clear_count` and those that say
-        where a sample is.
+        By default, the numeric columns other than the targets, `clear_count`, zenith angles and
+        those that say where a sample is.
     split, block_size, buffer
         As in a study's [validation] table. `split` may also be a scikit-learn splitter.
     folds
@@ -73,7 +74,9 @@ def validate(
             table[_column(table, folds, "folds")] if isinstance(folds, str) else np.asarray(folds)
         )
         table = table.assign(fold=given)
-    names = _predictors(table, _column(table, target, "target"), predictors, folds)
+    others = list(getattr(samples, "attrs", {}).get("targets", ()))
+    others += [folds] if isinstance(folds, str) else []
+    names = _predictors(table, _column(table, target, "target"), predictors, others)
     if interval is not None and not 0 < interval < 1:
         raise CanopyscaleError(f"`interval` is {interval}. Give a level between 0 and 1, like 0.9.")
     ModelSettings.checked({"kriging": kriging})
@@ -93,6 +96,8 @@ def validate(
     dataset = replace(dataset, features={_IMAGERY: features}, names={_IMAGERY: names})
     if isinstance(split, str):
         splits = make_splits(dataset, settings, None, seed)
+    elif not hasattr(split, "split"):
+        raise CanopyscaleError(f"`split` is {split!r:.60}. Give a name or a scikit-learn splitter.")
     else:
         groups = dataset.places.get("group") if _takes_groups(split) else None
         chosen = Split.of(type(split).__name__, split, len(dataset), groups)
@@ -114,13 +119,17 @@ def _column(table: pd.DataFrame, name: str, argument: str) -> str:
 
 
 def _predictors(
-    table: pd.DataFrame, target: str, given: Sequence[str] | None, folds: Any
+    table: pd.DataFrame, target: str, given: Sequence[str] | None, others: list[str]
 ) -> list[str]:
     if not pd.api.types.is_numeric_dtype(table[target]):
         raise CanopyscaleError(f"The target {target!r} is not numeric. Convert it to numbers.")
     if given is None:
-        excluded = {target, *_NOT_PREDICTORS, folds if isinstance(folds, str) else target}
-        given = [name for name in table.select_dtypes("number") if name not in excluded]
+        excluded = {target, *PLACE_COLUMNS, *others}
+        given = [
+            name
+            for name in table.select_dtypes("number")
+            if name not in excluded and not str(name).startswith(_NOT_PREDICTORS)
+        ]
     names = [
         _column(table, name, "predictors")
         for name in ([given] if isinstance(given, str) else given)
