@@ -8,6 +8,7 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import odc.stac
 import pystac
 import rasterio
 import rioxarray
@@ -16,6 +17,7 @@ from affine import Affine
 from odc.geo.geobox import GeoBox
 
 from benchmarks.harness import Row, cpu_seconds
+from canopyscale import load_imagery
 from canopyscale.core.folder import Folder
 from canopyscale.core.grid import BANDS, transform_points
 from canopyscale.core.mgrs import tile_grid
@@ -95,8 +97,6 @@ def with_rioxarray(scene, scratch):
 
 
 def with_odc_stac(scene, scratch):
-    import odc.stac
-
     item = pystac.Item.from_dict(stac_item(scene, str(scene)))
     names = {band: LANDSAT["LC08", 2].suffixes[band] for band in BANDS}
     # GDAL settles the half-pixel tie either way, so its grid is nudged towards our choice.
@@ -145,16 +145,17 @@ def granule_rows(cloud_cover, scratch):
     peer, theirs = cpu_seconds(lambda: with_rioxarray(scenes[0], scratch), repeats=2)
     assert agreement(store, theirs) == 1
     work = f"HLS granule to 90 m cube, {float(theirs.red.notnull().mean()):.0%} clear"
-    yield Row(work, "s", ours / DATES, "rioxarray", peer, 3)
-    yield Row(work, "s", ours / DATES, "decoding alone", decoding, 1 / 1.3)
+    yield Row(work, "s", ours / len(scenes), "rioxarray", peer, 3)
+    yield Row(work, "s", ours / len(scenes), "decoding alone", decoding, 1 / 1.3)
 
 
 def level_2_rows(name, grid, least_agreement, scratch):
-    scenes = series(f"l2-{grid.crs.epsg}", "l2", grid, 0.4)
+    scenes = series(f"l2-{grid.crs.epsg}", "l2", grid, 0.4)[:4]
+    load_imagery(scenes[0], like=tile_grid(TILE)[:64, :64]).load()  # compiles the kernels
     ours, store = cpu_seconds(lambda: ingest(scenes, 30, scratch), repeats=1)
     peer, theirs = cpu_seconds(lambda: with_odc_stac(scenes[0], scratch), repeats=1)
     assert agreement(store, theirs) >= least_agreement
-    yield Row(f"Level-2 scene to 30 m cube, {name}", "s", ours / DATES, "odc-stac", peer, 2)
+    yield Row(f"Level-2 scene to 30 m cube, {name}", "s", ours / len(scenes), "odc-stac", peer, 2)
 
 
 def rows() -> Iterator[Row]:

@@ -11,6 +11,7 @@ from odc.geo.geobox import GeoBox
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.folder import Folder
+from canopyscale.core.grid import epsg_of
 from canopyscale.core.mgrs import CELL_SIZE
 from canopyscale.core.tiles import Tile
 from canopyscale.imagery.area import AreaSettings
@@ -105,7 +106,7 @@ class Archive:
     def days(self, grid: GeoBox, tile: str | None = None) -> list[Day]:
         """The dates with a scene on a grid, in order."""
         by_date = defaultdict(list)
-        zone = f"{(grid.crs.epsg or 0) % 100:02}" if self.granules else ""
+        zone = f"{epsg_of(grid) % 100:02}" if self.granules else ""
         # Granules of the grid's own zone come first, since they need no warping.
         for scene in sorted(
             self.scenes_on(grid, tile), key=lambda s: (not (s.tile or "").startswith(zone), s.name)

@@ -20,7 +20,7 @@ from canopyscale.imagery.scenes import Asset
 from canopyscale.imagery.settings import ImagerySettings
 
 # The collections of the known catalogues, by host and level.
-_COLLECTIONS = {
+_COLLECTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "cmr.earthdata.nasa.gov": {"hls": ("HLSL30_2.0", "HLSS30_2.0")},
     "landsatlook.usgs.gov": {"l1": ("landsat-c2l1",), "l2": ("landsat-c2l2-sr",)},
     "planetarycomputer.microsoft.com": {"hls": ("hls2-l30", "hls2-s30"), "l2": ("landsat-c2-l2",)},

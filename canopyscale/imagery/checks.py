@@ -38,7 +38,8 @@ def require_files(scene: Scene, needed: Sequence[str], recipe: Recipe) -> None:
 def _damage(scene: Scene, recipe: Recipe) -> str:
     try:
         with OpenScene(scene, recipe) as files:
-            files.read("unused", tuple(slice(0, size) for size in files.raster("unused").shape))
+            height, width = files.raster("unused").shape
+            files.read("unused", (slice(0, height), slice(0, width)))
     except UnreadableScene as error:
         return f". {error}"
     return ""

@@ -76,6 +76,7 @@ def essentials(item: Item) -> Item:
     hrefs = {key: asset.get("href", "") for key, asset in item.get("assets", {}).items()}
     return {
         **{key: item.get(key) for key in ("id", "bbox", "geometry")},
+        "type": "Feature",
         "properties": {key: item.get("properties", {}).get(key) for key in _PROPERTIES},
         "assets": {
             key: {"href": redact(href).partition("?")[0] + "?" * ("?" in href)}
@@ -89,7 +90,8 @@ def item_scenes(
     items: Iterable[Item], origin: str, settings: ImagerySettings
 ) -> tuple[list[Scene], list[Unsupported]]:
     """The scenes that items describe. `origin` is where the items came from."""
-    scenes, unsupported, foreign = [], [], []
+    scenes, unsupported = [], []
+    foreign: list[Unsupported] = []
     for item in items:
         assets = {
             key: _asset(asset.get("href", ""), item, origin, settings)

@@ -103,7 +103,9 @@ def _tables(source: Any, mask_from: Any = None, **settings: Any) -> dict[str, Im
     lender = ImagerySettings.checked({"source": mask_from, "start": table.start, "end": table.end})
     return {
         "imagery": table.model_copy(update={"mask_from": "lender"}),
-        "lender": lender.model_copy(update={"mask": table.mask}),
+        "lender": lender.model_copy(
+            update={"mask": None if table.mask == ("none",) else table.mask}
+        ),
     }
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import rasterio
@@ -31,22 +32,29 @@ _LEAST_BLOCK = 256
 _RIGHT_ANGLE = 90 / ANGLE_STEP
 
 
+class _OpenFile(NamedTuple):
+    raster: rasterio.DatasetReader
+    contents: Contents
+    has_archive_layout: bool
+
+
 class OpenScene(ExitStack):
     """A scene whose files are opened once each, when first needed. Use it in a `with`."""
 
     def __init__(self, scene: Scene, recipe: Recipe) -> None:
         super().__init__()
         self.scene, self.recipe = scene, recipe
-        self._files: dict[Asset, tuple[rasterio.DatasetReader, Contents]] = {}
+        self._files: dict[Asset, _OpenFile] = {}
 
     def raster(self, role: str) -> rasterio.DatasetReader:
-        return self._open(role)[0]
+        return self._open(role).raster
 
-    def _open(self, role: str) -> tuple[rasterio.DatasetReader, Contents]:
+    def _open(self, role: str) -> _OpenFile:
         file = self.scene.assets[role]._replace(band=1)
         if file not in self._files:
             contents = Contents(file)
-            self._files[file] = self.enter_context(open_contents(contents)), contents
+            raster = self.enter_context(open_contents(contents))
+            self._files[file] = _OpenFile(raster, contents, has_archive_layout(raster, contents))
         return self._files[file]
 
     def grid(self, role: str) -> GeoBox:
@@ -56,20 +64,16 @@ class OpenScene(ExitStack):
         return file_grid(raster, self.recipe.crs, name)
 
     def read(self, role: str, window: Window) -> np.ndarray:
-        asset, (raster, contents) = self.scene.assets[role], self._open(role)
-        values = (
-            read_tiles(raster, contents, window) if has_archive_layout(raster, contents) else None
-        )
+        asset, (raster, contents, is_from_archive) = self.scene.assets[role], self._open(role)
+        values = read_tiles(raster, contents, window) if is_from_archive else None
         try:
             if values is None:
                 values = raster.read(asset.band, window=FileWindow.from_slices(*window))
         except RasterioError as error:
-            reason = (
-                f"Cannot decode {asset}, which is damaged or cut short: {error.__cause__ or error}"
-            )
-            contents.failure = contents.failure or UnreadableScene(redact(reason))
-        if values is None or contents.failure:
-            raise contents.failure from None
+            reason = f"{asset}, which is damaged or cut short: {error.__cause__ or error}"
+            raise contents.failure or UnreadableScene(redact(f"Cannot decode {reason}")) from None
+        if contents.failure:
+            raise contents.failure
         return values
 
     def read_onto(self, role: str, grid: GeoBox, outside: int) -> np.ndarray:
@@ -114,7 +118,7 @@ def _granule_grid(raster: rasterio.DatasetReader, tile: str, name: str) -> GeoBo
     x, y = np.mean(np.reshape(raster.bounds, (2, 2)), axis=0)
     if left <= x <= right and bottom <= y <= top:
         return grid
-    grid = file_grid(raster, whole.crs, name)
+    grid = file_grid(raster, str(whole.crs), name)
     if not footprint_of(grid).intersects(footprint_of(whole)):
         raise CanopyscaleError(f"{name} lies outside tile {tile}. Correct its name or its CRS.")
     return grid

@@ -53,8 +53,8 @@ def coarsen(canvas: np.ndarray, factor: int, needed: int, cells: np.ndarray) -> 
         for line in range(row * factor, (row + 1) * factor):
             pixels = canvas[line]
             for column in range(width):
-                above_fill = np.int32(pixels[column] - FILL)
-                tallies[column] += np.uint32(above_fill + (min(above_fill, 1) << _SUM_BITS))
+                above_fill = int(pixels[column]) - FILL
+                tallies[column] += np.uint32(above_fill + ((above_fill > 0) << _SUM_BITS))
         if factor == 3:  # a constant stride vectorises, and 30 m to 90 m is the usual case
             _average_runs(tallies, 3, needed, cells[row])
         else:
@@ -69,8 +69,8 @@ def _average_runs(tallies: np.ndarray, length: int, needed: int, means: np.ndarr
             tally = tallies[np.uint64(run * length + inner)]
             total = np.uint32(total + (tally & np.uint32(2**_SUM_BITS - 1)))
             count = np.int32(count + np.int32(tally >> _SUM_BITS))
-        mean = np.int32(np.float64(total) / np.float64(max(count, 1)) + 0.5)
-        means[run] = FILL + (mean if count >= needed else 0)
+        mean = np.float64(total) / np.float64(count) + 0.5
+        means[run] = FILL + np.int32(mean if count >= needed else 0.0)
 
 
 @kernel

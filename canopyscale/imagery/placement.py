@@ -79,7 +79,7 @@ def _shifted(source: GeoBox, grid: GeoBox) -> Placement | None:
 
 def _warped(source: GeoBox, grid: GeoBox) -> Placement | None:
     # Nodes are counted from the CRS's origin, so they do not depend on how a grid is cut up.
-    step = 1 if grid.crs.geographic else _node_step(grid)
+    step = 1 if grid.crs and grid.crs.geographic else _node_step(grid)
     origin_x, origin_y = apply(~grid.affine, np.array(0.0), np.array(0.0))
     top, left = (-math.floor(origin + 1e-4) % step for origin in (origin_y, origin_x))
     node_rows, node_columns = np.meshgrid(

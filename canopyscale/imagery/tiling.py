@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -19,7 +19,7 @@ from canopyscale.imagery.scenes import Scene, footprint_of, ground_size
 if TYPE_CHECKING:
     from canopyscale.imagery.archive import Archive
 
-Bounds = tuple[float, float, float, float]
+Bounds = Sequence[float]  # left, bottom, right, top
 
 _PIXELS_PER_TILE = 3840
 # How far a CRS's units may be from true metres for its grid to be kept.
@@ -182,7 +182,7 @@ def _crop_to_scenes(grid: GeoBox, scenes: Iterable[Scene]) -> GeoBox | None:
     return crop(grid, (x.min(), y.min(), x.max(), y.max()), CENTRED)
 
 
-def on_lattice(bounds: Bounds, crs: object, size: float, reach: float) -> GeoBox:
+def on_lattice(bounds: Bounds, crs: Any, size: float, reach: float) -> GeoBox:
     """The cells on multiples of `size` that bounds reach."""
     lattice = GeoBox((1, 1), Affine(size, 0, 0, 0, -size, 0), crs)
     return _cells(lattice, *_span(lattice, bounds, reach))

@@ -24,6 +24,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 import shapely
 
+from canopyscale.core.grid import epsg_of
 from canopyscale.core.rasters import open_raster, raster_grid
 from canopyscale.imagery.naming import named_scenes
 from canopyscale.imagery.scenes import Asset, footprint_of
@@ -55,7 +56,7 @@ def stac_item(folder: Path, url: str) -> dict[str, Any]:
         "bbox": footprint.bounds,
         "properties": {
             "datetime": f"{scene.date}T14:45:00Z",
-            "proj:epsg": grid.crs.epsg,
+            "proj:epsg": epsg_of(grid),
             "proj:shape": grid.shape.yx,
             "proj:transform": grid.affine[:6],
         },
@@ -111,7 +112,8 @@ class Catalogue:
         start, end = query.get("datetime", "0/9").split("/")
         collections = query.get("collections", ",".join(_COLLECTIONS.values())).split(",")
         names = sorted(path.name for path in self.folder.iterdir() if path.is_dir())
-        position, page = int(query.get("position", 0)), []
+        position = int(query.get("position", 0))
+        page: list[dict[str, Any]] = []
         while position < len(names) and len(page) < self.page_size:
             item, position = self.item(names[position]), position + 1
             is_there = (

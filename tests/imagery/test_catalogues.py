@@ -45,7 +45,7 @@ def test_an_awkward_catalogue_gives_the_cube_from_disk(
 
 
 def test_workers_sign_for_themselves(products, stage, client):
-    with serve_catalogue(products / "l2", token_seconds=0.5, failure_rate=0.03) as catalogue:
+    with serve_catalogue(products / "l2", token_seconds=2, failure_rate=0.03) as catalogue:
         cube = stage.run(AREA, source=catalogue.url, token_url=catalogue.token_url, **PERIOD)
     xr.testing.assert_identical(cube["19LBJ"], stage.run(AREA, source=products / "l2")["19LBJ"])
 

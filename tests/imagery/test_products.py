@@ -206,6 +206,8 @@ def test_a_borrowed_mask_gives_the_same_observations(scenes, products, grid):
     cube = load_imagery(own[0].parent, 90, mask_from=products / "hls")
     hls = load_imagery(products / "hls", 90).isel(time=[0, 2])
     xr.testing.assert_equal(cube.notnull(), hls.notnull())
+    without_own = load_imagery(own[0].parent, 90, mask="none", mask_from=products / "hls")
+    xr.testing.assert_equal(without_own, cube)
 
 
 def test_nbar_removes_the_view_gradient_with_angles_from_the_twin(products):
