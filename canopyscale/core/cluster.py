@@ -49,8 +49,11 @@ def connect(
     if scheduler:
         try:
             client = Client(scheduler)
-        except (OSError, ValueError) as error:
-            raise CanopyscaleError(f"Cannot reach the scheduler {scheduler}: {error}") from error
+        except (OSError, RuntimeError, TypeError, ValueError) as error:
+            raise CanopyscaleError(
+                f"Cannot join the scheduler {scheduler}: {error}. Check the address; for tls://, "
+                "set the certificates under distributed.comm.tls in Dask's configuration."
+            ) from error
         with client:
             yield client
     elif current := current_client():

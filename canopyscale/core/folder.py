@@ -71,8 +71,11 @@ class Folder:
     def write_json(self, path: str, value: Any) -> None:
         self.write_bytes(path, json.dumps(value, indent=1, default=_plain).encode())
 
-    def read_table(self, path: str, columns: list[str] | None = None) -> pd.DataFrame:
-        table = pq.read_table(pa.BufferReader(self.read_bytes(path)), columns=columns)
+    def read_table(
+        self, path: str, columns: list[str] | None = None, filters: Any = None
+    ) -> pd.DataFrame:
+        content = pa.BufferReader(self.read_bytes(path))
+        table = pq.read_table(content, columns=columns, filters=filters)
         require_known_format(int((table.schema.metadata or {}).get(_FORMAT_KEY, 1)), self.url(path))
         return table.to_pandas()
 

@@ -45,6 +45,9 @@ source = "lidar"
 sizes = [0.1, 0.25, 0.5]
 runs = 10
 trees = 100
+
+[report]
+title = "Simulated canopy height in Acre"
 """
 
 

@@ -62,7 +62,14 @@ kinds = ["linear", "forest", "svm", "neural"]
 split = "systematic"
 
 [map]
+mask = "stands.gpkg"
 zones = "stands.gpkg"
+candidates = true
+
+[report]
+title = "A simulated Eucalyptus plantation"
+units.basal_area = "m²/ha"
+units.volume = "m³/ha"
 """
 
 

@@ -1,7 +1,7 @@
 """The units of a study, and what each depends on."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from canopyscale.core.files import find_files
@@ -65,13 +65,7 @@ class Plan:
 
     @cached_property
     def features(self) -> dict[Place, Unit]:
-        definitions, min_clear = self.inputs.definitions, self.settings.features.min_clear
-        return {
-            (name, tile): features_unit(
-                self.output, name, self._tiles[tile], cube, definitions[name], min_clear
-            )
-            for (name, tile), cube in self.cubes.items()
-        }
+        return {place: self._features_of(place, cube) for place, cube in self.cubes.items()}
 
     @cached_property
     def reference(self) -> list[Unit]:
@@ -182,6 +176,13 @@ class Plan:
             )
             predictions.append((tile, unit))
         return PredictedMap(model.maps, model.url, predictions, model.selected)
+
+    def _features_of(self, place: Place, cube: Unit) -> Unit:
+        """Its summary takes over the cube's list of skipped scenes, which may outlive the cube."""
+        definition, min_clear = self.inputs.definitions[place[0]], self.settings.features.min_clear
+        tile = self._tiles[place[1]]
+        unit = features_unit(self.output, place[0], tile, cube, definition, min_clear)
+        return replace(unit, finish=lambda parts: unit.finish(parts) | self.ledger.summary(cube))
 
     def _map_source(self, model: Model, tile: Tile) -> MapSource | None:
         described = model.describe()

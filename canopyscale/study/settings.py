@@ -16,6 +16,7 @@ from canopyscale.imagery.settings import ImagerySettings
 from canopyscale.mapping.settings import MapSettings
 from canopyscale.models.settings import ModelSettings
 from canopyscale.reference.settings import ReferenceSettings
+from canopyscale.report.settings import ReportSettings
 from canopyscale.validation.experiment.settings import ExperimentSettings
 from canopyscale.validation.settings import ValidationSettings
 
@@ -44,6 +45,7 @@ class StudySettings(Section):
     validation: ValidationSettings = ValidationSettings()
     experiment: ExperimentSettings | None = None
     map: MapSettings = MapSettings()
+    report: ReportSettings = ReportSettings()
 
     @model_validator(mode="before")
     @classmethod

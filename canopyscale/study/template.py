@@ -50,6 +50,10 @@ source = "lidar/"                 # point clouds, rasters, a table or vector fil
 # zones = "stands.gpkg"
 # interval = 0.9
 # mosaic = "EPSG:5880"
+
+[report]
+# title = "Canopy height in Acre"
+# units = { height = "m" }
 """
 
 
