@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 from odc.geo.geobox import GeoBox
+from pyproj.exceptions import ProjError
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.files import File, redact
@@ -104,10 +105,13 @@ def footprint_of(grid: GeoBox) -> shapely.Geometry:
 @lru_cache(maxsize=4096)
 def _footprint(width: int, height: int, affine: tuple[float, ...], crs: str) -> shapely.Geometry:
     x, y = apply(affine, _UNIT_RING[0] * width, _UNIT_RING[1] * height)
-    lon, lat = transform_points(x, y, crs, LON_LAT)
+    try:
+        lon, lat = transform_points(x, y, crs, LON_LAT)
+    except ProjError:  # a local CRS
+        lon = lat = np.array(np.inf)
     if not np.abs(lat).max() < 90.01:
         raise CanopyscaleError(
-            f"A raster with a corner at {affine[2], affine[5]} lies off the Earth in {crs[:60]}. "
+            f"A raster with a corner at {affine[2], affine[5]} has no place on Earth in {crs[:50]}. "
             "Assign the right CRS."
         )
     shape = shapely.polygons(np.column_stack([lon, lat]))

@@ -3,6 +3,7 @@
 import datetime
 from typing import Annotated, Any, Literal
 
+import pyproj
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from canopyscale.core.errors import suggest
@@ -87,6 +88,14 @@ class ImagerySettings(Section):
     @classmethod
     def _spell_level(cls, given: Any) -> Any:
         return given and {"1": "l1", "2": "l2"}.get(str(given), str(given).lower())
+
+    @field_validator("crs")
+    @classmethod
+    def _known_crs(cls, given: str | None) -> str | None:
+        try:
+            return given and pyproj.CRS(given).to_string()
+        except pyproj.exceptions.CRSError:
+            raise ValueError(f'{given!r} is no CRS. Give one such as "EPSG:32719".') from None
 
     @field_validator("mask")
     @classmethod

@@ -1,6 +1,7 @@
 """A user's own Zarr cube as a source: each of its time steps is a scene."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -38,7 +39,8 @@ class UserCube:
 
     def __init__(self, url: str, crs: str | None) -> None:
         self.url, self.name = url, redact(url)
-        stored = RasterStore(url).open(chunks=None, mask_and_scale=False, decode_coords="all")
+        with self._naming_damage():
+            stored = RasterStore(url).open(chunks=None, mask_and_scale=False, decode_coords="all")
         self.attributes = stored.attrs
         names = {name: _DIMENSIONS.get(str(name).lower(), name) for name in stored.dims}
         dataset = stored.rename({old: new for old, new in names.items() if old != new})
@@ -101,7 +103,20 @@ class UserCube:
         return scenes
 
     def read(self, role: str, **selection: object) -> np.ndarray:
-        return self.variables[role].isel(selection).transpose("time", "y", "x").values
+        with self._naming_damage():
+            return self.variables[role].isel(selection).transpose("time", "y", "x").values
+
+    @contextmanager
+    def _naming_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except CanopyscaleError:
+            raise
+        except (KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+            raise CanopyscaleError(
+                f"Cannot read {self.name} as a Zarr cube: {redact(str(error))}. Write it again "
+                "with xarray's `to_zarr`."
+            ) from error
 
     def scaling(self, role: str, recipe: Recipe) -> Scaling:
         """The user's, else the cube's own."""

@@ -85,6 +85,14 @@ def test_a_transect_over_zones_and_the_equator_has_each_place_once(scenes, stage
     )
 
 
+def test_overlapping_cropped_granules_share_their_ground_exactly(scenes, stage):
+    for tile, columns in {"19LBJ": slice(3400, 3660), "19LCJ": slice(100, 700)}.items():
+        [scene] = scenes("hls", ["2020-01-05"], tile_grid(tile)[:200, columns], tile=tile)
+    stage.plan(source=scene.parent)
+    owned = [tile.owned((slice(0, 200), slice(0, tile.grid.width))).sum() for tile in stage.tiles]
+    assert sum(owned) == 200 * (3334 + 700 - 3400)
+
+
 def test_an_area_crops_the_tile_and_keeps_a_halo(products, grid, stage, tmp_path):
     inner = grid[100:130, 50:90]
     box = shapely.box(*inner.boundingbox).buffer(-1)

@@ -128,7 +128,10 @@ def test_a_missing_crs_can_be_given(geotiff):
     path = geotiff("composite.tif", STORED / 1e4, names=BANDS, crs=None)
     with pytest.raises(CanopyscaleError, match="has no CRS"):
         load_imagery(path)
-    assert load_imagery(path, crs="EPSG:32619").odc.crs.epsg == 32619
+    assert load_imagery(path, crs=32619).odc.crs.epsg == 32619
+    for wrong, message in {"EPSG:4326": "no place on Earth", "EPSG:999999": "is no CRS"}.items():
+        with pytest.raises(CanopyscaleError, match=message):
+            load_imagery(path, crs=wrong)
 
 
 def test_rasters_in_degrees_go_on_an_hls_tile(geotiff, stage):
@@ -168,6 +171,14 @@ def test_a_users_cube_in_any_layout(own_cube, tmp_path, stage, reshape, zarr_for
     [cube] = stage.run(source=tmp_path / "own").values()
     xr.testing.assert_allclose(cube.drop_vars("spatial_ref"), own_cube.drop_vars("spatial_ref"))
     assert cube.odc.geobox == own_cube.odc.geobox
+
+
+@pytest.mark.parametrize("file", ["zarr.json", "nir/c/0/0/0"])
+def test_a_damaged_cube_is_named(own_cube, tmp_path, file):
+    own_cube.to_zarr(tmp_path / "own.zarr", consolidated=False)
+    (tmp_path / "own.zarr" / file).write_text("{")
+    with pytest.raises(CanopyscaleError, match=r"Cannot read .*own\.zarr"):
+        load_imagery(tmp_path / "own.zarr").load()
 
 
 def test_an_unscaled_cube_is_refused(own_cube, tmp_path):
