@@ -96,6 +96,6 @@ def landscape(tmp_path_factory):
         5000.0,
         Applicability(np.array([0]), np.zeros(1), np.ones(1), nir, 1.0),
         Intervals(0.9, np.zeros(2), no_columns, np.zeros((2, 4)), np.zeros(4), np.log(2)),
-        ErrorModel(0.9, np.array([0.37]), np.array([300.0]), shared=1e-9),
+        ErrorModel(0.9, np.array([0.37]), np.array([300.0]), shared=0.0),
     ).save(folder / "model")
     return Landscape(folder, make_tiles(GRIDS, GRIDS), definition)
