@@ -1,7 +1,7 @@
 """How a model is tuned and fitted, from training rows alone."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -57,7 +57,7 @@ class Recipe:
 
     name: str
     estimator: Any
-    grid: Mapping[str, list[Any]] = field(default_factory=dict)
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     settings: Mapping[str, Any] = field(default_factory=dict)
     max_rows: int | None = None
     is_rigid: bool = False

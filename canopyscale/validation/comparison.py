@@ -248,7 +248,8 @@ def _record(
     test = outer.fold.test
     for model, job in outer.jobs.items():
         for candidate in _candidates(model):
-            predicted, half_width = job.predicted(candidate.kriging, test), np.nan
+            predicted = job.predicted(candidate.kriging, test)
+            half_width = np.full(len(predicted), np.nan)
             if level and (intervals := inner.intervals(candidate, dataset, level)):
                 features = dataset.numbers(model.imagery, test)
                 half_width = intervals.half_width(predicted, held_out.distance[test], features)

@@ -9,7 +9,7 @@ from canopyscale.models.recipe import Recipe, Rows
 
 MEASURED_ROWS = 500
 _ROWS_AT_ONCE = 4096
-_MOST_VALUES_FOR_REMOVAL = 3000
+_MOST_VALUES_FOR_REMOVAL = 5000
 _MOST_FEATURES_FOR_REMOVAL = 20
 
 

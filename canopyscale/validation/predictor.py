@@ -22,6 +22,7 @@ from canopyscale.validation.fitting import Fit
 from canopyscale.validation.intervals import Intervals
 from canopyscale.validation.zonal_error import ErrorModel
 
+_FAR_AWAY = 1e9
 _PARTS = {"applicability": Applicability, "intervals": Intervals, "error_model": ErrorModel}
 
 
@@ -79,6 +80,9 @@ class Predictor:
         """
         if not len(features):
             return dict.fromkeys(self.band_names, np.empty(0, np.float32))
+        if positions is not None and not np.isfinite(positions).all():
+            # A projection has no coordinates for the other side of the Earth.
+            positions = np.where(np.isfinite(positions), positions, _FAR_AWAY)
         if self.eigenvectors:
             added = self.eigenvectors.transform(positions).astype(np.float32)
             features = np.vstack([features.T, added.T]).T

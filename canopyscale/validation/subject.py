@@ -115,11 +115,14 @@ class Subject:
         if intervals and dataset.positions is not None and self.samples.cell_size:
             errors = predicted - dataset.observed
             errors /= intervals.half_width(predicted, distances, rows.features)
+            held, seed_of_pairs = held_out.rows, derive_seed(self.seed, "zones")
             error_model = ErrorModel.fit(
                 level,
-                *(values[held_out.rows] for values in (errors, dataset.positions, folds)),
-                cell_size=self.samples.cell_size,
-                seed=derive_seed(self.seed, "zones"),
+                errors[held],
+                dataset.positions[held],
+                folds[held],
+                self.samples.cell_size,
+                seed_of_pairs,
             )
         return Predictor(
             candidate,

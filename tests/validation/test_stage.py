@@ -82,6 +82,7 @@ def test_strange_features_and_far_places_are_not_applicable(fitted):
     assert not fitted.map(CELLS.assign(a=CELLS["a"] + 20))["applicable"].any()
     far = fitted.map(CELLS.assign(x=CELLS["x"] + 1e6))
     assert not far["applicable"].any()
+    pd.testing.assert_frame_equal(far, fitted.map(CELLS.assign(x=np.inf)))
     unkriged = fitted.predictor.fit.estimator.predict(CELLS[FEATURES].to_numpy(np.float32))
     assert far["prediction"].to_numpy() == pytest.approx(unkriged, rel=1e-6)
 
