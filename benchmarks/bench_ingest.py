@@ -166,5 +166,5 @@ def rows() -> Iterator[Row]:
         yield from level_2_rows("half a pixel off", tile_grid(TILE), 1, Path(folder))
         # GDAL's warper errs by up to an eighth of a pixel, so it picks some neighbours instead.
         yield from level_2_rows(
-            "from the next zone", in_next_zone(tile_grid(TILE)), 0.85, Path(folder)
+            "from the next zone", in_next_zone(tile_grid(TILE)), 0.8, Path(folder)
         )

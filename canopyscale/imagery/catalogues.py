@@ -74,7 +74,7 @@ def collections_at(url: str, settings: ImagerySettings) -> tuple[str, tuple[str,
     known = _COLLECTIONS.get(urlsplit(url).hostname or "")
     if settings.collections or in_url or known is None:
         return root, settings.collections or ((in_url,) if in_url else ())
-    level = settings.level or (next(iter(known)) if len(known) == 1 else "")
+    level = settings.level or (min(known) if len(known) == 1 else "")
     if level not in known:
         raise CanopyscaleError(
             f"{redact(url)} serves the levels {', '.join(known)}. Pick one with `level`."

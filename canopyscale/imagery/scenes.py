@@ -111,8 +111,8 @@ def _footprint(width: int, height: int, affine: tuple[float, ...], crs: str) -> 
         lon = lat = np.array(np.inf)
     if not np.abs(lat).max() < 90.01:
         raise CanopyscaleError(
-            f"A raster with a corner at {affine[2], affine[5]} has no place on Earth in {crs[:50]}. "
-            "Assign the right CRS."
+            f"A raster with a corner at {affine[2], affine[5]} has no place on Earth in "
+            f"{crs[:50]}. Assign the right CRS."
         )
     shape = shapely.polygons(np.column_stack([lon, lat]))
     is_unprojected = np.allclose(x, lon, rtol=0, atol=1)
