@@ -78,6 +78,7 @@ class Facts:
         The rows that zones.csv would have for all zones together, one for each map.
     """
 
+    title: str | None = None
     seed: int = 0
     imagery: tuple[Imagery, ...] = ()
     area: Area | None = None

@@ -24,7 +24,7 @@ def render_page(results: Results) -> str:
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment.from_string(_asset("page.html")).render(
-        title=listed(results.targets, 4) or "Imagery",
+        title=results.facts.title or listed(results.targets, 4) or "Imagery",
         subtitle=inputs.subtitle(results.facts),
         sections=sections,
         drawings=dict(zip(charts, parallel_map(draw_chart, charts, results), strict=True)),
@@ -46,7 +46,7 @@ def _sections(results: Results) -> Iterator[Section]:
     yield Section("Summary", [*headline.blocks(results, detailed)])
     for target in detailed:
         of_target = f" of {target.name}" if len(detailed) > 1 else ""
-        yield Section(f"Map{of_target}", [*maps.blocks(target)])
+        yield Section(("Map" if target.maps else "Samples") + of_target, [*maps.blocks(target)])
         if results.facts.reference:
             yield Section(f"Accuracy{of_target}", [*accuracy.blocks(target)])
             yield Section(f"Models{of_target}", [*models.blocks(target)])

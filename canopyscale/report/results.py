@@ -6,8 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from canopyscale.core.errors import CanopyscaleError, suggest
 from canopyscale.core.files import redact
@@ -78,9 +76,8 @@ class Results:
 
     def table(self, name: str, **equal_to: Any) -> pd.DataFrame:
         """The rows of a Parquet table whose columns have the given values."""
-        stored = pa.BufferReader(self.output.read_bytes(f"{name}.parquet"))
         filters = [(column, "=", value) for column, value in equal_to.items()]
-        return pq.read_table(stored, filters=filters or None, use_threads=False).to_pandas()
+        return self.output.read_table(f"{name}.parquet", filters=filters or None)
 
 
 Output = str | os.PathLike[str] | Folder | Results

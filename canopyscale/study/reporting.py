@@ -4,6 +4,7 @@ import datetime
 import posixpath
 from functools import partial
 
+from canopyscale.core.errors import CanopyscaleError, suggest
 from canopyscale.core.files import redact
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import safe_name
@@ -30,21 +31,32 @@ _STAND_UNITS = {
 
 def report_unit(plan: Plan, upstream: str) -> Unit:
     """report.html. `upstream` stands for every other result of the study."""
+    _require_known_targets(plan)
     skipped = {name: archive.skipped for name, archive in plan.inputs.archives.items()}
-    used = fingerprint(upstream, plan.settings.seed, skipped)
+    used = fingerprint(upstream, plan.settings.seed, plan.settings.report, skipped)
     return page_unit(plan.output, used, partial(_gather, plan))
+
+
+def _require_known_targets(plan: Plan) -> None:
+    saved, reference = plan.inputs.saved, plan.settings.reference
+    targets = (saved.target,) if saved else reference.target if reference else ()
+    for name in sorted(set(plan.settings.report.units).difference(targets)):
+        remedy = suggest(name, targets) if targets else "Remove it."
+        raise CanopyscaleError(f"report.units: {name!r} is not a target of the study. {remedy}")
 
 
 def _gather(plan: Plan) -> tuple[Facts, Inventory | None]:
     settings, source, saved = plan.settings, plan.inputs.reference, plan.inputs.saved
+    intervals = saved.intervals if saved else None
     facts = Facts(
+        title=settings.report.title,
         seed=settings.seed,
         imagery=tuple(_imagery(plan, name) for name in plan.inputs.archives),
         area=_area(plan),
         reference=_reference(plan),
         maps=_maps(plan),
-        units=_units(plan),
-        interval=(saved.intervals and saved.intervals.level) if saved else settings.map.interval,
+        units=_units(plan) | settings.report.units,
+        interval=float(intervals.level) if intervals else settings.map.interval,
         zones=_zones(plan),
         has_experiment=plan.experiment is not None,
     )
@@ -56,9 +68,9 @@ def _gather(plan: Plan) -> tuple[Facts, Inventory | None]:
 def _imagery(plan: Plan, name: str) -> Imagery:
     archive = plan.inputs.archives[name]
     skipped = set(archive.skipped)
-    for (imagery, _), cube in plan.cubes.items():
-        if imagery == name and plan.ledger.state(cube) == "done":
-            skipped.update(plan.ledger.summary(cube)["skipped"])
+    for (imagery, _), features in plan.features.items():
+        if imagery == name:
+            skipped.update(plan.ledger.summary(features)["skipped"])
     return Imagery(
         name,
         archive.product,
@@ -98,10 +110,10 @@ def _reference(plan: Plan) -> Reference | None:
 def _maps(plan: Plan) -> tuple[Map, ...]:
     return tuple(
         Map(
-            model.target,
-            *(model.describe()[key] for key in ("imagery", "model", "kriging")),
-            model.selected,
-            tuple(f"{model.maps}/{safe_name(tile.name)}.tif" for tile in plan.inputs.tiles),
+            target=model.target,
+            selected=model.selected,
+            tiles=tuple(f"{model.maps}/{safe_name(tile.name)}.tif" for tile in plan.inputs.tiles),
+            **model.describe(),
         )
         for model in plan.models()
         if plan.inputs.tiles

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 
 from canopyscale import Study
 from canopyscale.simulate.plantation import write_plantation
@@ -44,24 +45,24 @@ def plantation(inputs, run):
         model=QUICK_MODELS | {"kriging": "ordinary"},
         validation={"split": "systematic", "importance": "permutation"},
         map={"zones": str(inputs / "stands.gpkg"), "candidates": True},
+        report={"title": AWKWARD, "units": {AWKWARD: "$\\x$/ha"}},
     )
 
 
 @pytest.fixture(scope="session")
 def transects(inputs, run):
     """A raster of five transects, two products and an experiment."""
-    import rasterio
-
     with rasterio.open(run.imagery["landsat"]["source"]) as image:
         nir, profile = image.read(4).astype("float32"), image.profile
     rows = np.arange(len(nir))[:, None]
     heights = np.where((rows % 12 < 3) & (rows < 60), nir / 100 + 4 * np.sin(rows / 5), np.nan)
     profile.update(count=1, dtype="float32", nodata=np.nan)
-    with rasterio.open(inputs / "height.tif", "w", **profile) as file:
-        file.write(heights.astype("float32"), 1)
+    for name, values in {"height": heights, "ids": 0 * nir + rows // 12}.items():
+        with rasterio.open(inputs / f"{name}.tif", "w", **profile) as file:
+            file.write(values.astype("float32"), 1)
     return run(
         imagery=run.imagery | {AWKWARD: run.imagery["landsat"]},
-        reference={"source": str(inputs / "height.tif"), "group": "transect"},
+        reference={"source": str(inputs / "height.tif"), "group": str(inputs / "ids.tif")},
         model={"kinds": ["linear"], "kriging": "none"},
         experiment={"sizes": [0.3, 0.6], "runs": 6, "trees": 5},
     )

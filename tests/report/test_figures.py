@@ -6,8 +6,10 @@ import pandas as pd
 import pytest
 import rasterio
 from PIL import Image
+from scipy.ndimage import label
 
 from canopyscale import CanopyscaleError
+from canopyscale.core.folder import Folder
 from canopyscale.report import figures, wording
 from canopyscale.report.figures.sheet import Sheet, styled
 from tests.report.pages import AWKWARD
@@ -45,6 +47,21 @@ def test_residual_maps_show_the_groups_asked_for(transects):
     assert caption.get_text().startswith(groups.iloc[-1])
     pixels = figure.axes[0].images[0].get_array()[-20:, :, :3]
     assert (pixels < 255).any(axis=2).mean() > 0.9
+
+
+def test_without_groups_the_residual_map_shows_all_samples(transects, tmp_path):
+    copy = Folder(str(shutil.copytree(transects, tmp_path / "copy")))
+    summary = copy.read_json("experiment/summary.json")
+    copy.write_json("experiment/summary.json", summary | {"grouping": "blocks"})
+    one_zone = figures.residual_map_figure(copy).axes[0]
+    places = copy.read_table("experiment/samples.parquet")
+    copy.write_table("experiment/samples.parquet", places.drop(columns=["x", "y"]))
+    earth_centred = figures.residual_map_figure(copy).axes[0]
+    for axes in one_zone, earth_centred:
+        is_drawn = (axes.images[0].get_array()[..., :3] < 255).any(axis=2)
+        strips = label(is_drawn)[1]
+        assert strips == places["group"].nunique() == 5
+        assert is_drawn.mean(axis=1).max() > 2 * is_drawn.mean(axis=0).max()  # east to west
 
 
 @pytest.mark.parametrize("kind", ["png", "svg", "pdf"])

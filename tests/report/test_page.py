@@ -11,7 +11,9 @@ import pytest
 import shapely
 from scipy import stats
 
+from canopyscale import CanopyscaleError
 from canopyscale.core.folder import Folder
+from canopyscale.report.inventory import Inventory
 from canopyscale.report.results import Results
 from canopyscale.report.stage import write_report
 from tests.report.pages import AWKWARD, Page, as_numbers, run_table
@@ -80,8 +82,6 @@ def test_the_inventory_equals_the_textbook_estimate(plantation, inputs):
 
 
 def test_a_total_beyond_the_inventorys_interval_is_called_outside(plantation, inputs, tmp_path):
-    from canopyscale.report.inventory import Inventory
-
     copy = shutil.copytree(plantation, tmp_path / "copy")
     stands = gpd.read_file(inputs / "stands.gpkg")
     places = [*stands.representative_point()[:3], shapely.Point(stands.total_bounds[:2] - 500)]
@@ -114,6 +114,27 @@ def test_the_page_depends_on_the_results_alone(transects, tmp_path):
         is_same = rewritten(transects, tmp_path).html == Page(transects).html
         assert matplotlib.rcParams["font.size"] == 30
     assert is_same
+
+
+def test_the_title_and_units_are_the_users(plantation):
+    page = Page(plantation)
+    assert page.soup.h1.text == AWKWARD
+    without, labelled = (lead.text for lead in page.soup.select(".lead"))
+    assert "/ha" not in without
+    assert labelled.endswith("$\\x$/ha.")
+
+
+def test_a_unit_for_no_target_is_refused(run, plantation):
+    with pytest.raises(CanopyscaleError, match="Did you mean 'basal_area'"):
+        run(model={"from": str(plantation / "models/basal_area")}, report={"units": {"basal": "m"}})
+
+
+def test_many_targets_get_a_row_each(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("canopyscale.report.page._MOST_DETAILED_TARGETS", 1)
+    values = np.random.default_rng(0).normal(size=(12, 4))
+    page = Page(run_table(run, tmp_path, pd.DataFrame(values, columns=[*"abcd"]), ["a"]))
+    assert page.table("All targets")["Target"].tolist() == ["b", "c", "d"]
+    assert page.titles.count("Every candidate") == 1
 
 
 def test_imagery_alone(run):

@@ -1,7 +1,5 @@
 """The errors of the candidate whose scores are quoted."""
 
-from typing import Any
-
 import numpy as np
 
 from canopyscale.core.errors import CanopyscaleError
@@ -12,13 +10,14 @@ from canopyscale.report.figures.sheet import (
     ORANGE,
     RED,
     Sheet,
+    Style,
     below_legend,
     styled,
 )
 from canopyscale.report.results import Output, Results, rows_with
 from canopyscale.report.wording import capitalised, level, split_name
 
-_DISTANCES: dict[str, dict[str, Any]] = {
+_DISTANCES: dict[str, Style] = {
     "held out": {"color": BLUE},
     "random folds": {"color": ORANGE, "dashes": (3, 1.5)},
     "the map": {"color": INK, "lw": 2},
@@ -66,9 +65,7 @@ def distance_figure(output: Output, target: str | None = None) -> Sheet:
     errors = sheet.panel("Error", label, subject.with_unit("RMSE"), margins)
     errors.plot(classes["mean"] / metres, classes["rmse"], "o-", color=BLUE)
     errors.set_ylim(0, span(classes["rmse"], 0, margin=0.15)[1])
-    shares = sheet.panel(
-        "Distances in validation and on the map", label, "Share within (%)", margins
-    )
+    shares = sheet.panel("Distances", label, "Share within (%)", margins)
     steps = np.linspace(0, 100, 201)
     lines = {
         name: shares.plot(np.nanpercentile(each, steps) / metres, steps, **_DISTANCES[name])[0]

@@ -17,6 +17,7 @@ from canopyscale.report.figures.sheet import (
     MARKERS,
     MUTED,
     Sheet,
+    Style,
     below_legend,
     plain,
     styled,
@@ -50,7 +51,7 @@ def residual_correlogram_figure(output: Output, groups: list[str] | None = None)
             )
             for (name, coordinates), lags in rows.groupby(["imagery", "coordinates"], sort=False):
                 place, is_dashed = names.index(name), coordinates and has_both
-                style = {"ls": "--"} if is_dashed else {"marker": MARKERS[place], "ms": 2.8}
+                style: Style = {"ls": "--"} if is_dashed else {"marker": MARKERS[place], "ms": 2.8}
                 (line,) = axes.plot(
                     lags["distance"] / metres, lags["moran_i"], color=COLOURS[place], lw=1, **style
                 )
@@ -77,7 +78,7 @@ def feature_correlogram_figure(output: Output, group: str | None = None) -> Shee
         axes, metres = _correlogram_panel(sheet, f"{imagery} ({group})", table, len(features))
         for feature, lags in rows.groupby("feature", sort=False):
             place = features.index(feature)
-            style = {"color": COLOURS[place], "marker": MARKERS[place], "ms": 2.8, "lw": 1}
+            style: Style = {"color": COLOURS[place], "marker": MARKERS[place], "ms": 2.8, "lw": 1}
             (lines[feature],) = axes.plot(lags["distance"] / metres, lags["moran_i"], **style)
     sheet.name_marks({name: lines[name] for name in features})
     return sheet
@@ -89,12 +90,16 @@ def residual_map_figure(
 ) -> Sheet:
     """Observed and predicted values, residuals, their spread and hot spots along some groups.
 
-    It shows the spatial split without coordinates, if that was run. `groups` are as in
-    `residual_correlogram_figure`, and `imagery` is by default the first.
+    It shows the spatial split without coordinates, if that was run. `groups` are by default as in
+    `residual_correlogram_figure`, or all samples if they have none. `imagery` is by default the
+    first.
     """
     results = Results.open(output)
     correlograms = _correlograms(results, "residual")
-    groups = _groups(first_imagery(correlograms), groups)
+    if groups or results.experiment["grouping"] == "groups":
+        groups = _groups(first_imagery(correlograms), groups)
+    else:
+        groups = ["all"]
     target = results.target(results.experiment["target"])
     scenario = {
         "imagery": results.imagery(imagery or correlograms["imagery"].iloc[0]),
@@ -127,7 +132,7 @@ def residual_map_figure(
         ),
     }
     panels = {key: panel for key, panel in panels.items() if places[key].notna().any()}
-    sheet = Sheet(len(panels), across=2, height=round(1.05 + 4.4 * len(nearest) / _WIDTH, 1))
+    sheet = Sheet(len(panels), across=2, height=round(1.05 + 4 * len(nearest) / _WIDTH, 1))
     for column, (title, colours, norm, label) in panels.items():
         axes, scale = sheet.map_panel(title), ScalarMappable(norm, colours)
         palette = scale.to_rgba(places[column].to_numpy(float), bytes=True)
@@ -192,7 +197,7 @@ def _strips(
     captions, top, left, bottom = [], 0, 0, 0
     for group, rows, xy in zip(groups, members, turned, strict=True):
         strip = _nearest_sample(xy, width, tallest)
-        caption = f"{plain(group, width // 8 - 12)}, {distance(xy[:, 0].max())} long"
+        caption = f"{plain(group, width // 9 - 12)}, {distance(xy[:, 0].max())} long"
         captions.append((left, top + _CAPTION - 8, caption))
         end = top + _CAPTION + len(strip)
         image[top + _CAPTION : end, left : left + width] = np.append(rows, -1)[strip]
@@ -205,9 +210,19 @@ def _lengthwise(places: pd.DataFrame) -> np.ndarray:
     positions = Frame.of(places).locate_samples(places)
     centred = positions - positions.mean(axis=0)
     variances, directions = np.linalg.eigh(centred.T @ centred)
-    is_compact = positions.shape[1] == 2 and variances[-1] < 4 * variances[-2]
-    xy = centred * (1, -1) if is_compact else centred @ directions[:, :-3:-1]
+    if variances[-1] > 4 * variances[-2]:
+        xy = centred @ directions[:, :-3:-1]
+    else:
+        xy = _east_and_north(centred, positions.mean(axis=0)) * (1, -1)
     return xy - xy.min(axis=0)
+
+
+def _east_and_north(offsets: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    if len(centre) == 2:
+        return offsets
+    east = np.cross((0, 0, 1), centre)
+    axes = np.column_stack([east, np.cross(centre, east)])
+    return offsets @ (axes / np.linalg.norm(axes, axis=0))
 
 
 def _nearest_sample(xy: np.ndarray, width: int, tallest: int) -> np.ndarray:
@@ -218,4 +233,7 @@ def _nearest_sample(xy: np.ndarray, width: int, tallest: int) -> np.ndarray:
     pixel = ((xy.max(axis=0) + gap) / (width, tallest)).max()
     rows, columns = np.mgrid[: int(np.ceil((xy[:, 1].max() + gap) / pixel)), :width]
     centres = (np.dstack([columns, rows]) + 0.5) * pixel - gap / 2
-    return KDTree(xy).query(centres, distance_upper_bound=max(0.72 * gap, 2 * pixel))[1]
+    nearest = KDTree(xy).query(centres)[1]
+    # A square of this size holds a cell however its lattice is turned.
+    is_near = np.abs(centres - xy[nearest]).max(axis=-1) <= max(0.71 * gap, 2 * pixel)
+    return np.where(is_near, nearest, len(xy))

@@ -10,6 +10,7 @@ from canopyscale.report.figures.sheet import (
     COLOURS,
     MARKERS,
     Sheet,
+    Style,
     below_legend,
     styled,
 )
@@ -59,7 +60,7 @@ def sample_size_figure(output: Output, metric: str = "rmse") -> Sheet:
         for place, name in enumerate(names):
             rows = scenario[scenario["imagery"] == name]
             sizes = 100 * rows["size"] + step * (place - (len(names) - 1) / 2)
-            style = {"color": COLOURS[place], "marker": MARKERS[place], "lw": 1}
+            style: Style = {"color": COLOURS[place], "marker": MARKERS[place], "lw": 1}
             (lines[name],) = axes.plot(sizes, rows[mean], **style)
             axes.vlines(sizes, rows[low], rows[high], color=COLOURS[place], alpha=0.45, lw=1.6)
         if metric == "me":

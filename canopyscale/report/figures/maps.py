@@ -25,6 +25,7 @@ from canopyscale.report.figures.sheet import (
     MUTED,
     ORANGE,
     Sheet,
+    Style,
     styled,
 )
 from canopyscale.report.results import Output, Results, Target
@@ -55,7 +56,7 @@ class _Canvas:
             values, extent=(left, right, bottom, top), interpolation_stage="data", **colours
         )
         axes.set(xlim=(left, right), ylim=(bottom, top), anchor="NW")
-        if self.grid.crs.projected:
+        if self.grid.crs and self.grid.crs.projected:
             _scale_bar(self.sheet, axes, self.grid.width * cell_size(self.grid))
         return axes
 
@@ -75,12 +76,11 @@ def map_figure(output: Output, target: str | None = None) -> Sheet:
     )
     has_intervals, has_applicability = (np.isfinite(each).any() for each in (upper, applicable))
     count = sum([True, bool(facts.reference), has_intervals, has_applicability])
-    samples = subject.table("samples") if facts.reference else pd.DataFrame({"observed": []})
-    canvas = _Canvas.of(grid, count, across=2)
-    scale = _scale("viridis", predicted, samples["observed"])
+    canvas, scale = _Canvas.of(grid, count, across=2), _target_scale(subject, predicted)
     title = "Prediction" if np.isfinite(predicted).any() else "No cell could be mapped"
     canvas.quantity(title, predicted, scale, subject.label)
     if facts.reference:
+        samples = subject.table("samples")
         mapped = np.where(np.isfinite(predicted), 0, np.nan)
         axes = canvas.panel(counted(len(samples), "sample"), mapped, cmap=ListedColormap([FAINT]))
         samples = _few(samples)
@@ -113,7 +113,7 @@ def candidate_maps_figure(output: Output, target: str | None = None) -> Sheet:
     )
     pictures = [_read(subject, each, 1, _SMALL_SIZE) for each in maps]
     canvas = _Canvas.of(pictures[0][1], len(maps), across=3)
-    scale = _scale("viridis", *(values for values, _ in pictures))
+    scale = _target_scale(subject, pictures[0][0])
     for each, (values, _) in zip(maps, pictures, strict=True):
         title = candidate_name(each.model, each.kriging)
         title = f"{each.imagery}: {title}" if len(subject.results.facts.imagery) > 1 else title
@@ -163,10 +163,14 @@ def _sheet_for(count: int, across: int, aspect: float) -> Sheet:
     return Sheet(count, across, round(inner + AROUND_MAP.bottom + AROUND_MAP.top, 1))
 
 
-def _scale(colours: str, *values: Any) -> ScalarMappable:
-    """Colours that span each of the sets of values."""
-    ends = [span(each, margin=0, trim=_TRIM) for each in values if np.isfinite(each).any()]
-    return ScalarMappable(Normalize(*span(ends, margin=0)), colours)
+def _scale(colours: str, values: Any) -> ScalarMappable:
+    return ScalarMappable(Normalize(*span(values, margin=0, trim=_TRIM)), colours)
+
+
+def _target_scale(subject: Target, predicted: np.ndarray) -> ScalarMappable:
+    """It spans the samples, if there are any: a model can run wild where it extrapolates."""
+    has_samples = subject.results.facts.reference is not None
+    return _scale("viridis", subject.table("samples")["observed"] if has_samples else predicted)
 
 
 def _few(samples: pd.DataFrame) -> pd.DataFrame:
@@ -175,7 +179,7 @@ def _few(samples: pd.DataFrame) -> pd.DataFrame:
 
 def _dots(axes: Axes, x: Any, y: Any, values: pd.Series, scale: ScalarMappable) -> None:
     if len(values) <= 300:
-        style = {"s": 30, "edgecolors": INK, "linewidths": 0.4, "clip_on": False}
+        style: Style = {"s": 30, "edgecolors": INK, "linewidths": 0.4, "clip_on": False}
     else:
         style = {"s": min(max(16_000 / len(values), 2), 10), "linewidths": 0, "marker": "s"}
     axes.scatter(x, y, c=scale.to_rgba(values.to_numpy()), **style)

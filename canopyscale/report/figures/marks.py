@@ -9,7 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, PowerNorm
 from matplotlib.ticker import FixedFormatter, FixedLocator
 from numpy.typing import ArrayLike
 
-from canopyscale.report.figures.sheet import BLUE, INK, MUTED, Sheet, plain
+from canopyscale.report.figures.sheet import BLUE, INK, MUTED, Sheet, Style, plain
 from canopyscale.report.results import Target
 from canopyscale.report.wording import amount, number
 from canopyscale.validation.scores import score
@@ -37,7 +37,7 @@ def agreement_panel(
     observed, predicted = pairs["observed"].to_numpy(), pairs["predicted"].to_numpy()
     if len(pairs) > _MOST_DOTS:
         counts = np.histogram2d(predicted, observed, _BINS, [limits, limits])[0]
-        shades = {"cmap": _DENSITY, "norm": PowerNorm(0.6, 0), "zorder": 1}
+        shades: Style = {"cmap": _DENSITY, "norm": PowerNorm(0.6, 0), "zorder": 1}
         extent = (*limits, *limits)
         axes.imshow(np.ma.masked_equal(counts, 0), origin="lower", extent=extent, **shades)
     else:
@@ -46,7 +46,7 @@ def agreement_panel(
     axes.plot(limits, limits, color=INK, lw=0.7, dashes=(4, 3))
     axes.set(xlim=limits, ylim=limits, aspect="auto")
     scores = score(observed, predicted)
-    text = f"RMSE {amount(scores['rmse'], target.unit)}\nR² {number(scores['r2'], 2)}"
+    text = f"RMSE {plain(amount(scores['rmse'], target.unit))}\nR² {number(scores['r2'], 2)}"
     axes.text(0.04, 0.98, text, transform=axes.transAxes, va="top", fontsize=8)
 
 

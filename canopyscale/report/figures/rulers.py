@@ -61,4 +61,4 @@ class Ruler(Artist):
 
 def _short_number(value: float, _: object) -> str:
     _, unit, prefix = next(each for each in _PREFIXES if abs(value) >= each[0])
-    return f"{round(value / unit, 12):z.6g}{prefix}".replace("-", MINUS)
+    return f"{round(value / unit, 12):z.6g}{prefix}".replace("e-0", "e-").replace("-", MINUS)

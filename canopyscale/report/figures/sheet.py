@@ -21,6 +21,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.markers import CARETLEFTBASE, CARETRIGHTBASE
 from matplotlib.patches import Patch
 from PIL import Image
 
@@ -28,6 +29,7 @@ from canopyscale.report.drawing import Drawing, Picture
 from canopyscale.report.figures.rulers import MUTED, Ruler
 
 P = ParamSpec("P")
+Style = dict[str, Any]  # keywords for Matplotlib
 
 INK = "#20262a"
 # Okabe and Ito's colours, which stay distinct with every common kind of colour blindness.
@@ -35,7 +37,7 @@ COLOURS = BLUE, RED, GREEN, ORANGE, *_ = "#0072b2 #d55e00 #009e73 #e69f00 #cc79a
 MARKERS = "os^Dv>"
 
 _DPI = 160
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     **{key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"},
     "text.color": INK,
     "font.size": 8.5,
@@ -75,7 +77,7 @@ AROUND_MAP = Margins(0.1, 0.66, 0.1)
 class Sheet(Figure):
     """`count` panels, `across` in a row, each `height` inches tall."""
 
-    WIDTHS: ClassVar = {2: 4.6, 3: 3.3}
+    WIDTHS: ClassVar = {2: 4.2, 3: 3.3}
 
     def __init__(self, count: int, across: int = 3, height: float = 2.7) -> None:
         self.across, self.panel_size = across, (self.WIDTHS[across], height)
@@ -111,11 +113,17 @@ class Sheet(Figure):
         return axes
 
     def colour_bar(self, colours: ScalarMappable, label: str) -> None:
-        """Under the last panel."""
+        """Under the last panel. Its pointed ends stand for all values beyond them."""
         width = self.panel_size[0]
         bar = self._axes(0.2, 0.46, 0.6 * width, 0.08)
         values = np.linspace(colours.norm.vmin, colours.norm.vmax, 256)  # type: ignore[arg-type]
-        bar.imshow(colours.to_rgba(values[None]), extent=(*values[[0, -1]], 0, 1), aspect="auto")
+        bar.imshow(
+            colours.to_rgba(values[None]), extent=(values[0], values[-1], 0, 1), aspect="auto"
+        )
+        point: Style = {"transform": bar.transAxes, "clip_on": False, "ms": 5.8, "mew": 0}
+        ends: dict[float, Any] = {0.0: CARETLEFTBASE, 1.0: CARETRIGHTBASE}
+        for end, marker in ends.items():
+            bar.add_line(Line2D([end], [0.5], marker=marker, color=colours.cmap(end), **point))
         bar.set_axis_off()
         Ruler(bar, bar.xaxis)
         self.write(0.2, 0.14, plain(label, int(width * 12)), color=MUTED)
@@ -125,12 +133,12 @@ class Sheet(Figure):
         corner = 0.1 / self.get_figwidth(), 1 - 0.25 / self.get_figheight()
         most = int(self.panel_size[0] * 14 / min(len(marks), across)) - 4
         names = [plain(name, most) for name in marks]
-        place = {"loc": "upper left", "bbox_to_anchor": corner}
+        place: Style = {"loc": "upper left", "bbox_to_anchor": corner}
         self.legend(list(marks.values()), names, ncols=across, **place)
 
     def key(self, patches: Sequence[Patch]) -> None:
         """Named colours, in the place of a colour bar."""
-        place = {"loc": "lower left", "bbox_to_anchor": self._place(0.1, 0.4)}
+        place: Style = {"loc": "lower left", "bbox_to_anchor": self._place(0.1, 0.4)}
         self.legend(handles=patches, ncols=len(patches), handlelength=1, **place)
 
     def rule(self, left: float, right: float, y: float) -> None:
@@ -179,8 +187,8 @@ class Sheet(Figure):
         return self._axes(left, bottom, width - left - right, height - bottom - top)
 
     def _axes(self, x: float, y: float, width: float, height: float) -> Axes:
-        size = (width, height) / self.get_size_inches()
-        return self.add_axes((*self._place(x, y), *size))
+        whole_width, whole_height = self.get_size_inches()
+        return self.add_axes((*self._place(x, y), width / whole_width, height / whole_height))
 
 
 def styled(draw: Callable[P, Sheet]) -> Callable[P, Sheet]:

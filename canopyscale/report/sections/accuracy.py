@@ -19,8 +19,8 @@ def blocks(target: Target) -> Iterator[Block]:
         "equal counts. Models pull extremes toward the mean, so high values tend to come out low.",
         f"{target.path('held_out.parquet')}, by_decile.parquet",
     )
-    if target.has("by_distance"):
-        data = f"{target.path('by_distance.parquet')}"
+    if target.has("map_distances") or _has_distance_classes(target):
+        data = target.path("by_distance.parquet")
         yield Chart("distance_figure", name, "Error by distance", _on_distance(target), data)
     scores = target.headline_scores()
     if pd.notna(scores["coverage"]):
@@ -35,6 +35,10 @@ def blocks(target: Target) -> Iterator[Block]:
             "The promise is for all samples together, and extreme values usually fall short of it.",
             target.path("by_decile.parquet") + ", by_distance.parquet" * target.has("by_distance"),
         )
+
+
+def _has_distance_classes(target: Target) -> bool:
+    return target.has("by_distance") and len(target.table("by_distance")) > 1
 
 
 def _on_distance(target: Target) -> str:

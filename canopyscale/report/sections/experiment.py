@@ -65,9 +65,9 @@ def _diagnostics(results: Results) -> Iterator[Block]:
         title = "Correlograms of the residuals"
         yield _chart(6, "residual_correlogram_figure", title, caption, residuals)
         caption = (
-            "The same groups, each turned to lie along the page, with means over the runs that did "
-            "not train on a sample. Blue is predicted too high, and red too low. Gi* beyond ±2 "
-            "marks a cluster of such errors."
+            "Means over the runs that did not train on a sample; grey ones were held out too "
+            "seldom. Long groups are turned to lie along the page. Blue is predicted too high, and "
+            "red too low. Gi* beyond ±2 marks a cluster of such errors."
         )
         title, data = "Where the residuals are", "diagnostics/residual_hot_spots"
         yield _chart(9, "residual_map_figure", title, caption, data)

@@ -123,7 +123,7 @@ def _equals(p: float) -> str:
     return "< 0.001" if p < 0.001 else f"= {p_value(p)}"
 
 
-def _errors(target: Target, errors: pd.DataFrame) -> Iterator[Table]:
+def _errors(target: Target, errors: pd.DataFrame) -> Iterator[Block]:
     decimals, data = decimals_for(errors["rmse"]), target.path("errors.parquet")
     is_plain = errors["kriging"] == "none"
     gains = errors["relative_improvement"].abs().groupby([errors["model"], errors["kriging"]])
@@ -208,7 +208,8 @@ def _variogram_fits(target: Target) -> Table:
         "The selected variograms",
         columns,
         "The sill includes the nugget. RAE and SRE are the mean and the spread of the standardised "
-        "leave-one-out errors, ideally 0 and 1. With a pure nugget, kriging changes nothing.",
+        "leave-one-out errors, ideally 0 and 1. With a pure nugget, kriging changes nothing. "
+        "These are fitted to all samples; the errors above used variograms of the training set.",
         target.path("variogram_fits.parquet") if target.has("variogram_fits") else "",
         "Table 7 of the Eucalyptus paper",
     )
