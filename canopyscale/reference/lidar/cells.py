@@ -37,6 +37,7 @@ _TALLEST_TREE = 120
 _EMPTY_LAYER = 20
 _TALLEST_LONE_TREE = 70
 _FEW = 0.02
+_DEEPEST = 10  # metres under the terrain; at a cliff, sound returns lie some way below it
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,7 @@ def _place(
             cell = numbers[np.uint32(row), np.uint32(column)]
             if cell >= 0:
                 is_kept = (point.roles & FIRST > 0) & (np.float32(height) < _TALLEST_TREE)
+                is_kept &= height > -_DEEPEST
                 cells[kept], heights[kept] = cell, height
                 counts[cell] += is_kept
                 kept += is_kept
@@ -182,10 +184,9 @@ def _count_without_strays(heights: np.ndarray, layers: np.ndarray) -> int:
         layers[np.uint32(max(height, np.float32(0)))] += 1
     below, empty = 0, 0
     for layer in range(len(layers)):
-        if layers[layer] and below and empty >= _EMPTY_LAYER:
-            share_above = 1 - below / len(heights)
-            if share_above < (0.5 if layer >= _TALLEST_LONE_TREE else _FEW):
-                break
+        is_aloft = layers[layer] > 0 and below > 0 and empty >= _EMPTY_LAYER
+        if is_aloft and (layer >= _TALLEST_LONE_TREE or 1 - below / len(heights) < _FEW):
+            break
         below += layers[layer]
         empty = 0 if layers[layer] else empty + 1
     return below

@@ -1,7 +1,9 @@
 """Finding the ground among unclassified returns, from coarse to fine.
 
-1. A rough trend takes out the slope, and each 2 m cell offers its lowest last return on it.
-2. Low outliers are peeled off from below. Ground, however sparse, has peers at its own level.
+1. Thick noise is cut away (see `noise`). A rough trend takes out the slope, and each 2 m cell
+   offers its lowest last return on it.
+2. Low outliers are peeled off from below. Ground, however sparse, has peers at its own level,
+   and further off than those in a clump of outliers.
 3. The lowest point of each 32 m square is taken for ground.
 4. The squares are halved down to 2 m. Each offers the point that lies lowest on the surface so
    far, which joins the ground if it is near the plane of the ground around it, or extends the
@@ -16,6 +18,7 @@ import numpy as np
 
 from canopyscale.core.jit import kernel
 from canopyscale.reference.lidar.neighbours import continues_slope, lone_pits, rise_and_gap
+from canopyscale.reference.lidar.noise import noise_floor
 from canopyscale.reference.lidar.patch import Patch
 from canopyscale.reference.lidar.surface import CELL, fit_surface, has_point
 
@@ -35,12 +38,14 @@ _MOST_PEELS = 8
 
 def find_ground(patch: Patch, lowest: np.ndarray) -> np.ndarray:
     """The mean ground return in each cell, given each cell's lowest return in plain elevation."""
-    density = patch.counts.sum() / np.count_nonzero(patch.counts) / CELL**2
+    density, floor = patch.density, noise_floor(patch, lowest)
+    if floor is not None:
+        lowest = patch.lowest(patch.level_surface(), floor)
     trend, side = patch.level_surface(), 4 if density > 3 else 8
     for _ in range(2):
         samples = _lowest_in_squares(lowest, has_point(lowest), trend, side, np.inf)
         trend = fit_surface(lowest, _mask(samples, lowest), coarseness=4)
-    points = patch.lowest(trend)
+    points = patch.lowest(trend, floor)
     radius = max(_LEAST_RADIUS, np.sqrt(_RETURNS_AROUND / np.pi / density))
     usable = _without_outliers(points, trend, radius)
     ground = _seeds(points, usable, trend, _STEPS[0][0])

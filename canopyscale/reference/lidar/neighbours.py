@@ -14,6 +14,7 @@ _SQUARE = np.mgrid[-_REACH : _REACH + 1, -_REACH : _REACH + 1].reshape(2, -1).T
 _SPIRAL = _SQUARE[np.argsort(np.hypot(*_SQUARE.T), kind="stable")[1 : int(np.pi * _REACH**2)]]
 
 _PEERS = 3  # at about a point's own level, that show it is no outlier
+_CLUMP = 6  # metres within which outliers may keep each other company
 _PEER_RISE, _PEER_SLOPE = 0.5, 0.15
 _PLANE_POINTS = 8
 _SIDE_POINTS, _SIDE_CHOICE = 6, 24  # a side's plane uses the nearest 6 on that side, of 24
@@ -24,7 +25,8 @@ def lone_pits(
     points: np.ndarray, present: np.ndarray, trend: np.ndarray, radius: float
 ) -> np.ndarray:
     """Which cells hold a point so low that almost nothing within `radius` metres comes near."""
-    return _lone_pits(points, present, trend, _SPIRAL[: int(np.pi * (radius / CELL) ** 2)])
+    first, stop = (int(np.pi * (metres / CELL) ** 2) for metres in (_CLUMP, radius))
+    return _lone_pits(points, present, trend, _SPIRAL[first:stop])
 
 
 def rise_and_gap(points: np.ndarray, ground: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -37,13 +37,20 @@ class Patch:
         self.counts = counts[crop].copy()
         self.provided = _means(sums[crop]) - (*self.corner, 0)
 
+    @property
+    def density(self) -> float:
+        """Points per square metre, where there are any."""
+        return self.counts.sum() / np.count_nonzero(self.counts) / CELL**2
+
     def level_surface(self) -> np.ndarray:
         return np.zeros((*self.counts.shape, 3))
 
-    def lowest(self, surface: np.ndarray) -> np.ndarray:
-        """In each cell, the last return that lies lowest on a surface."""
+    def lowest(self, surface: np.ndarray, floor: np.ndarray | None = None) -> np.ndarray:
+        """In each cell, the last return that lies lowest on a surface, but not under `floor`."""
         lowest, heights = np.full(surface.shape, np.nan), np.full(self.counts.shape, np.inf)
         for points in self.batches:
+            if floor is not None:
+                points = points[_heights_above(points, self.corner, floor) >= 0]
             _keep_lowest(points, self.corner, surface, heights, lowest)
         return lowest
 
@@ -86,6 +93,16 @@ def _count_and_sum_ground(points: np.ndarray, counts: np.ndarray, sums: np.ndarr
         counts[row, column] += 1
         if point.roles & GROUND:
             _add(sums, row, column, point.x, point.y, point.z)
+
+
+@kernel
+def _heights_above(
+    points: np.ndarray, corner: tuple[float, float], surface: np.ndarray
+) -> np.ndarray:
+    heights = np.empty(len(points))
+    for i in range(len(points)):
+        heights[i] = locate(points[i], corner, surface)[4]
+    return heights
 
 
 @kernel

@@ -5,6 +5,7 @@ from functools import partial
 
 from odc.geo.geobox import GeoBox
 
+from canopyscale.core.files import RECORDS
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder
 from canopyscale.core.units import Part, Unit
@@ -14,8 +15,8 @@ from canopyscale.reference.lidar.survey import Survey
 
 LIDAR_TABLE = "reference/lidar.parquet"
 
-_ALGORITHM = 1
-_JOB_TABLES = ".canopyscale/lidar"
+_ALGORITHM = 2
+_JOB_TABLES = f"{RECORDS}/lidar"
 
 
 def survey_unit(

@@ -1,16 +1,18 @@
 """The terrain under a patch: zero, or a surface through the provider's ground or our own."""
 
 import numpy as np
+from scipy import ndimage
 
 from canopyscale.reference.lidar.footprint import within
 from canopyscale.reference.lidar.ground import find_ground, without_pits
 from canopyscale.reference.lidar.patch import Patch
-from canopyscale.reference.lidar.surface import fit_surface, has_point
+from canopyscale.reference.lidar.surface import CELL, fit_surface, has_point
 
 GROUND_CHOICES = ("auto", "provided", "classify")
 
-# Returns further than this, in metres, from any provided ground were left unclassified.
+# Returns with ground in only a handful of the cells this near, in metres, were left unclassified.
 _PROVIDED_REACH = 30
+_LEAST_PROVIDED = 12
 
 
 class NoProvidedGround(Exception):
@@ -23,7 +25,9 @@ def terrain_of(patch: Patch, ground: str) -> np.ndarray:
     is_provided, occupied = has_point(points), patch.counts > 0
     if _is_normalised(points, occupied):
         return patch.level_surface()
-    unclassified = occupied & ~within(is_provided, _PROVIDED_REACH)
+    reach = 2 * int(_PROVIDED_REACH / CELL) + 1
+    nearby = ndimage.uniform_filter(is_provided, reach, np.float32, "constant") * reach**2
+    unclassified = occupied & (nearby < (_LEAST_PROVIDED if ground == "auto" else 1) - 0.5)
     if unclassified.any():
         lowest = patch.lowest(patch.level_surface())
         if _is_normalised(lowest, occupied):
