@@ -60,8 +60,10 @@ def run(
     """Do whatever is not done yet, then print the scores."""
     from canopyscale.study.study import Study
 
-    options = {"workers": workers, "memory": memory, "scheduler": scheduler, "refresh": refresh}
-    typer.echo(Study.from_file(study).run(until, **options))
+    result = Study.from_file(study).run(
+        until, workers=workers, memory=memory, scheduler=scheduler, refresh=refresh
+    )
+    typer.echo(result)
 
 
 def status(study: StudyFile = _USUAL) -> None:

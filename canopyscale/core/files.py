@@ -109,7 +109,7 @@ def _as_glob(fs: fsspec.AbstractFileSystem, path: str) -> str | None:
 
 def _expand_glob(fs: fsspec.AbstractFileSystem, pattern: str) -> dict[str, dict[str, Any]]:
     """Files that match, and the files inside folders that match."""
-    entries = {}
+    entries: dict[str, dict[str, Any]] = {}
     for name, entry in fs.glob(pattern, detail=True).items():
         entries.update(
             fs.find(name, detail=True) if entry["type"] == "directory" else {name: entry}

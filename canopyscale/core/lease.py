@@ -20,6 +20,7 @@ from typing import Any
 import psutil
 
 from canopyscale.core.errors import CanopyscaleError
+from canopyscale.core.files import RECORDS
 from canopyscale.core.folder import Folder
 
 _BEAT = 5.0  # seconds between signs of life
@@ -52,11 +53,11 @@ class Lease:
 @contextmanager
 def exclusive(output: Folder) -> Iterator[Lease]:
     """Hold the output folder for one run."""
-    folder = output / ".canopyscale/leases"
+    folder = output / f"{RECORDS}/leases"
     for _ in range(3):
         with _showing_life(folder, "run") as name:
             rival = _living(folder, "run", besides=name)
-            if rival is None:
+            if not rival:
                 while _living(folder, "task"):
                     time.sleep(0.2)
                 yield Lease(folder, name)
@@ -93,8 +94,8 @@ def _showing_life(folder: Folder, role: str) -> Iterator[str]:
             folder.remove(name)
 
 
-def _living(folder: Folder, role: str, besides: str = "") -> dict[str, Any] | None:
-    """Any live holder in this role. The files of dead ones are removed."""
+def _living(folder: Folder, role: str, besides: str = "") -> dict[str, Any]:
+    """Any live holder in this role, or {}. The files of dead ones are removed."""
     names = [name for name in folder.names() if name.startswith(role) and name != besides]
     silent = {name: _holder(folder, name) for name in names}
     deadline = time.monotonic() + _EXPIRY
@@ -108,7 +109,7 @@ def _living(folder: Folder, role: str, besides: str = "") -> dict[str, Any] | No
                 folder.remove(name)
                 del silent[name]
         time.sleep(0.5 if silent else 0)
-    return None
+    return {}
 
 
 def _holder(folder: Folder, name: str) -> dict[str, Any]:

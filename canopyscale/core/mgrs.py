@@ -40,7 +40,7 @@ def tile_id(text: str) -> str:
 def tile_grid(tile: str) -> GeoBox:
     """The 3660 x 3660 cells of 30 m that a tile holds."""
     tile = tile_id(tile)
-    zone, (band, column, row) = int(tile[:2]), tile[2:]
+    zone, band, column, row = int(tile[:2]), tile[2], tile[3], tile[4]
     east = _SQUARE * (_COLUMNS[zone % 3].index(column) + 1)
     # Row letters repeat every 2,000 km; the latitude band says which repeat is meant.
     north = _SQUARE * ((_ROWS.index(row) - _row_shift(zone)) % 20)

@@ -11,7 +11,6 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.files import filesystem, is_local, redact
-from canopyscale.core.settings import RASTER_SUFFIXES  # noqa: F401
 
 # GDAL's default cache is 5% of the node's memory, in every process.
 _GDAL_OPTIONS = {"GDAL_CACHEMAX": 64 * 2**20}

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from canopyscale.core import progress
 from canopyscale.core.errors import CanopyscaleError, require_known_format
+from canopyscale.core.files import RECORDS
 from canopyscale.core.folder import Folder
 from canopyscale.core.lease import Lease
 from canopyscale.core.tasks import stream
@@ -126,7 +127,7 @@ class Ledger:
                 )
 
     def _records(self, unit: Unit) -> Folder:
-        return self.output / f".canopyscale/records/{unit.name}"
+        return self.output / f"{RECORDS}/records/{unit.name}"
 
     def _unfinished_parts(self, units: list[Unit]) -> Iterator[tuple[Any, Callable[[], Any]]]:
         for unit in units:

@@ -49,7 +49,7 @@ def values_at(raster: Raster, x: np.ndarray, y: np.ndarray, crs: object) -> np.n
     values = np.full(len(x), np.nan)
     with _opened(raster, 1) as (source, read):
         columns, rows = _pixel_coordinates(source, x, y, crs)
-        placed = np.flatnonzero(_inside(source.shape, columns, rows))
+        placed = np.flatnonzero(_inside(source.shape.yx, columns, rows))
         blocks = rows[placed] // 1024 * source.width + columns[placed] // 1024
         for block in np.unique(blocks):
             here = placed[blocks == block]
@@ -98,7 +98,7 @@ def _blocks(
     source: GeoBox, read: _Reader, grid: GeoBox, *, corners: bool
 ) -> Iterator[tuple[Window, np.ndarray, np.ndarray, np.ndarray]]:
     """Blocks of the grid with the pixels under them and their corners or centres in pixel units."""
-    waiting = list(windows(grid.shape, 1024))
+    waiting = list(windows(grid.shape.yx, 1024))
     while waiting:
         block = waiting.pop()
         down, across = (np.arange(a.start, a.stop + corners) + 0.5 * (not corners) for a in block)

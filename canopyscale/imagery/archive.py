@@ -10,6 +10,7 @@ import shapely
 from odc.geo.geobox import GeoBox
 
 from canopyscale.core.errors import CanopyscaleError
+from canopyscale.core.files import RECORDS
 from canopyscale.core.folder import Folder
 from canopyscale.core.grid import epsg_of
 from canopyscale.core.mgrs import CELL_SIZE
@@ -164,7 +165,7 @@ def open_archives(
     require_lenders(settings)
     region = area.region()
     region = within.envelope if region is None and within is not None else region
-    search = Search(region, output and output / ".canopyscale/searches", refresh, pin)
+    search = Search(region, output and output / f"{RECORDS}/searches", refresh, pin)
     listings = {name: list_source(table, search) for name, table in settings.items()}
     twins = [scene for listing in listings.values() for scene in listing.scenes]
     for table in settings.values():

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.core.files import redact
+from canopyscale.core.files import RECORDS, redact
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder, safe_name
 from canopyscale.core.grid import Window, centres_at, window_name, windows
@@ -64,7 +64,7 @@ def prediction_unit(
     `upstream` must stand for the model, the features and the covariates' files.
     """
     name = f"predictions/{folder}/{safe_name(tile.name)}"
-    path = f".canopyscale/{name}.zarr"
+    path = f"{RECORDS}/{name}.zarr"
     store = RasterStore(output.url(path))
     digest = fingerprint(_VERSION, upstream, tile, settings.mask and files_of(settings.mask))
     # Large blocks waste less on their halos; small ones share out a small tile.

@@ -1,7 +1,7 @@
 """Reference rasters, area-averaged onto a study's cells."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,7 +31,7 @@ class Sheet:
 
     name: str
     outline: shapely.Geometry
-    bands: dict[str, tuple[Raster, int]]
+    bands: Mapping[str, tuple[Raster, int]]
     coverage: tuple[Raster, int] | None = None
 
 
@@ -54,7 +54,7 @@ def open_sheet(file: File, targets: Sequence[str], band: int | None = None) -> S
         )
     coverage = (file.url, names.index("coverage") + 1) if "coverage" in names else None
     bands = {target: (file.url, number) for target, number in zip(targets, numbers, strict=True)}
-    return Sheet(file.name, outline(grid, LON_LAT), dict(bands), coverage)
+    return Sheet(file.name, outline(grid, LON_LAT), bands, coverage)
 
 
 def raster_cells(
@@ -80,7 +80,7 @@ def _blocks_under(sheets: Sequence[Sheet], tile: Tile) -> list[tuple[Tile, Windo
     )
     return [
         (tile, window, [sheets[number] for number in sorted(found)])
-        for window in windows(tile.grid.shape, _BLOCK)
+        for window in windows(tile.grid.shape.yx, _BLOCK)
         if len(found := index.query(shapely.box(*tile.grid[window].boundingbox), "intersects"))
     ]
 

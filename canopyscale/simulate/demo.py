@@ -2,6 +2,7 @@
 
 import datetime
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -69,7 +70,7 @@ def write_amazon(folder: Path, seed: int = 0) -> Path:
     landscape, grid = Landscape(seed), demo_grid()
     dates = [datetime.date(2018, 1, 9) + datetime.timedelta(48 * step) for step in range(15)]
     left, _, _, top = grid.boundingbox
-    writers = [
+    writers: list[Callable[[], object]] = [
         partial(
             write_scenes, folder / product, product, landscape.reflectance, grid, dates, seed, 0.3
         )

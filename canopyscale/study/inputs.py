@@ -53,7 +53,7 @@ def open_inputs(settings: StudySettings, *, refresh: bool = False, pin: bool = T
     """Raises `CanopyscaleError` for every mistake that can be found without reading the data."""
     folds = settings.given_folds
     fold_column = None if names_raster(folds) else folds
-    reference = settings.reference and open_reference(settings.reference, fold_column)
+    reference = open_reference(settings.reference, fold_column) if settings.reference else None
     if not settings.imagery:
         return Inputs({}, [], {}, {}, reference, None)
 

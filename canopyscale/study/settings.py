@@ -86,8 +86,8 @@ class StudySettings(Section):
 
     @property
     def sources(self) -> list[str]:
-        tables = [*self.imagery.values(), *([self.reference] if self.reference else [])]
-        return [source for table in tables for source in table.source]
+        scenes = [source for table in self.imagery.values() for source in table.source]
+        return [*scenes, *(self.reference.source if self.reference else ())]
 
     @property
     def given_folds(self) -> str | None:

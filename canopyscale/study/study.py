@@ -37,8 +37,9 @@ class Study:
     """
 
     def __init__(self, settings: Mapping[str, Any] | StudySettings) -> None:
-        is_checked = isinstance(settings, StudySettings)
-        self.settings = settings if is_checked else StudySettings.checked(dict(settings))
+        self.settings = (
+            settings if isinstance(settings, StudySettings) else StudySettings.checked(settings)
+        )
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:

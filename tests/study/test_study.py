@@ -29,10 +29,10 @@ def test_a_study_across_two_zones_samples_each_place_once_and_maps_it(finished):
     assert samples["cell_id"].is_unique
     assert 1650 < len(samples) <= 1800
     positions = Frame.of(samples).locate_samples(samples)
-    # Two lattices cannot meet evenly, so the 30 rows have close cells along the seam, and only there.
+    # Two lattices cannot meet evenly, so cells are close along the seam, and only there.
     close = KDTree(positions).query_pairs(29, output_type="ndarray")
     assert samples["epsg"].to_numpy()[close].sum(axis=1).tolist() == [32618 + 32619] * len(close)
-    assert len(np.unique(close)) <= 2 * 31
+    assert len(np.unique(close)) <= 2 * (30 + 60)  # the seam is no longer than the raster's sides
 
     scores = pd.read_csv(out / "scores.csv").query("selected").set_index("split")
     assert scores.loc["random", "rmse"] < scores.loc["blocks", "rmse"] < samples["height"].std()

@@ -49,6 +49,7 @@ from functools import partial
 from typing import Any
 
 from canopyscale.core.errors import CanopyscaleError, suggest
+from canopyscale.core.files import RECORDS
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder
 from canopyscale.core.units import Part, Unit
@@ -69,7 +70,7 @@ TABLES = (
 )
 DIAGNOSTICS = ("residual_correlograms", "residual_hot_spots")
 # Each run's predictions, kept so that more runs can be added.
-PREDICTIONS = ".canopyscale/experiment"
+PREDICTIONS = f"{RECORDS}/experiment"
 
 
 def experiment_unit(
