@@ -17,5 +17,7 @@ distributed:
       routes: []
     allowed-failures: 10  # a task is not at fault when its machine is taken away
   worker:
+    profile:
+      enabled: false  # nothing shows it, and it logs errors while numba compiles
     http:
       routes: []

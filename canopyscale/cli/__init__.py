@@ -1,5 +1,6 @@
 """The command line. Commands hold no logic, and import what they need only when they run."""
 
+import gc
 import sys
 
 import typer
@@ -41,6 +42,7 @@ def _overview(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # collecting during the imports takes a fifth of their time
     try:
         app(prog_name="canopyscale")
     except (CanopyscaleError, OSError) as error:

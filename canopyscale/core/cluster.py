@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 from distributed.comm import CommClosedError
@@ -18,6 +19,9 @@ from canopyscale.core.lease import Lease
 from canopyscale.core.tasks import current_client
 from canopyscale.core.version import __version__
 
+# Dask's sampling profiler logs errors when it meets a frame of numba's compiler.
+_SETTINGS = {"distributed.worker.profile.enabled": False}
+
 
 @contextmanager
 def local_cluster(workers: int | None = None, memory: str = "auto") -> Iterator[LocalCluster]:
@@ -27,15 +31,18 @@ def local_cluster(workers: int | None = None, memory: str = "auto") -> Iterator[
     main = sys.modules["__main__"]
     spec, main.__spec__ = main.__spec__, ModuleSpec("__main__", None)
     try:
-        with LocalCluster(
-            n_workers=workers or CPU_COUNT,
-            threads_per_worker=1,
-            memory_limit=memory,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            worker_dashboard_address="127.0.0.1:0",
-            silence_logs=logging.ERROR,
-        ) as cluster:
+        with (
+            dask.config.set(_SETTINGS),
+            LocalCluster(
+                n_workers=workers or CPU_COUNT,
+                threads_per_worker=1,
+                memory_limit=memory,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                silence_logs=logging.ERROR,
+            ) as cluster,
+        ):
             yield cluster
     finally:
         main.__spec__ = spec

@@ -14,6 +14,7 @@ import dask
 from dask.system import CPU_COUNT
 
 from canopyscale.core import progress
+from canopyscale.core.memory import reuse_freed_memory
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -124,6 +125,8 @@ class _Task:
         self.function = partial(function, *arguments)
 
     def __call__(self, arguments: tuple[Any, ...] = ()) -> Any:
+        if _on_worker():
+            reuse_freed_memory()
         _this_thread.in_task = True
         try:
             return self.function(*arguments)
@@ -132,6 +135,10 @@ class _Task:
 
 
 def _inside_task() -> bool:
+    return getattr(_this_thread, "in_task", False) or _on_worker()
+
+
+def _on_worker() -> bool:
     from distributed.worker import thread_state
 
-    return getattr(_this_thread, "in_task", False) or hasattr(thread_state, "execution_state")
+    return hasattr(thread_state, "execution_state")
