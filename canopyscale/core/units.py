@@ -2,12 +2,13 @@
 
 A unit is done when its record, written after its data, holds its fingerprint. A unit may be made
 of parts, which run on the cluster and have records of their own, so a kill loses only the parts
-in flight.
+in flight. Parts that cannot be listed beforehand go through `resumable_map`.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -16,8 +17,8 @@ from canopyscale.core.errors import CanopyscaleError, require_known_format
 from canopyscale.core.files import RECORDS
 from canopyscale.core.folder import Folder
 from canopyscale.core.lease import Lease
-from canopyscale.core.tasks import stream
-from canopyscale.core.version import FORMAT_VERSION
+from canopyscale.core.tasks import parallel_map, stream
+from canopyscale.core.version import FORMAT_VERSION, __version__
 
 State = Literal["done", "stale", "left"]
 
@@ -30,7 +31,7 @@ class Part:
     """
 
     name: str
-    work: Callable[[], Any]
+    work: Callable[..., Any]
     fingerprint: str = ""
 
 
@@ -69,8 +70,21 @@ class Unit:
 @dataclass
 class _Running:
     unit: Unit
-    results: dict[str, Any] = field(default_factory=dict)
-    waiting: int = 0
+    results: dict[str, Any]
+    waiting: int
+
+
+@dataclass
+class _Drafts:
+    """Where the unit that is finishing keeps its interim results, and how many lists it has."""
+
+    records: Folder
+    fingerprint: str
+    lease: Lease | None
+    count: int = 0
+
+
+_drafts: ContextVar[_Drafts | None] = ContextVar("drafts", default=None)
 
 
 @dataclass(frozen=True)
@@ -133,17 +147,8 @@ class Ledger:
         for unit in units:
             self._begin(unit)
             records = self._records(unit) / "parts"
-            kept = set(records.names())
-            running, unfinished = _Running(unit), []
-            for part in unit.start():
-                name = f"{part.name}.json"
-                record = _read(records, name) if name in kept else None
-                is_done = record is not None and record["fingerprint"] == part.fingerprint
-                running.results[part.name] = record["result"] if record and is_done else None
-                if not is_done:
-                    unfinished.append(part)
-            running.waiting = len(unfinished)
-            progress.report(planned=len(unfinished))
+            results, unfinished = _recall(unit.start(), records)
+            running = _Running(unit, results, len(unfinished))
             if not unfinished:
                 self._finish(running)
             for part in unfinished:
@@ -165,15 +170,58 @@ class Ledger:
         _write(records, "begun.json", layout, sorted({*expected, *unit.paths, *unit.scratch}))
 
     def _finish(self, running: _Running) -> None:
-        summary = running.unit.finish(list(running.results.values()))
-        _write(self._records(running.unit), "done.json", running.unit.fingerprint, summary)
+        unit, records = running.unit, self._records(running.unit)
+        drafts = _Drafts(records / "drafts", f"{unit.fingerprint}-{__version__}", self.lease)
+        token = _drafts.set(drafts)
+        try:
+            summary = unit.finish(list(running.results.values()))
+        finally:
+            _drafts.reset(token)
+        _write(records, "done.json", unit.fingerprint, summary)
+        if drafts.count:
+            records.remove("drafts")
 
 
-def do_part(part: Part, records: Folder, lease: Lease | None) -> Any:
+def resumable_map(function: Callable[..., Any], items: Sequence[Any], *shared: Any) -> list[Any]:
+    """A `parallel_map` whose results outlive a kill, when a unit's `finish` calls it.
+
+    Results must be JSON; arrays come back as lists when they are recalled. A resumed `finish` must
+    make the same calls in the same order.
+    """
+    drafts = _drafts.get()
+    if drafts is None:
+        return parallel_map(function, items, *shared)
+    drafts.count += 1
+    records = drafts.records / str(drafts.count)
+    parts = [
+        Part(str(number), partial(function, item), drafts.fingerprint)
+        for number, item in enumerate(items)
+    ]
+    results, unfinished = _recall(parts, records)
+    tasks = ((part.name, partial(do_part, part, records, drafts.lease)) for part in unfinished)
+    results.update(stream(tasks, *shared))
+    return list(results.values())
+
+
+def _recall(parts: Iterable[Part], records: Folder) -> tuple[dict[str, Any], list[Part]]:
+    """Every part's result by name, None for those that are still to do, and those parts."""
+    kept, results, unfinished = set(records.names()), {}, []
+    for part in parts:
+        name = f"{part.name}.json"
+        record = _read(records, name) if name in kept else None
+        is_done = record is not None and record["fingerprint"] == part.fingerprint
+        results[part.name] = record["result"] if record and is_done else None
+        if not is_done:
+            unfinished.append(part)
+    progress.report(planned=len(unfinished))
+    return results, unfinished
+
+
+def do_part(part: Part, records: Folder, lease: Lease | None, *shared: Any) -> Any:
     """Do one part on a worker, between the removal of its old record and the new one."""
     with lease.shared() if lease else nullcontext():
         records.remove(f"{part.name}.json")
-        result = part.work()
+        result = part.work(*shared)
         _write(records, f"{part.name}.json", part.fingerprint, result)
     return result
 

@@ -2,7 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.seeds import derive_seed
-from canopyscale.core.tasks import parallel_map
+from canopyscale.core.units import resumable_map
 from canopyscale.models.recipe import Recipe
 from canopyscale.spatial.thinning import spaced_rows
 from canopyscale.validation.dataset import Dataset
@@ -38,7 +38,27 @@ class Answers:
     unseen: dict[str, np.ndarray] = field(default_factory=dict)
     training_scores: dict[str, dict[str, float]] = field(default_factory=dict)
     errors_without: np.ndarray | None = None
-    description: dict[str, Any] = field(default_factory=dict)
+    description: dict[str, pd.DataFrame] = field(default_factory=dict)
+
+    def to_record(self) -> dict[str, Any]:
+        tables = {name: table.to_dict("list") for name, table in self.description.items()}
+        return vars(self) | {"description": tables}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> Self:
+        """Gives the same, whether or not the record has been through JSON."""
+        predicted, unseen = (
+            {method: np.asarray(values, float) for method, values in record[name].items()}
+            for name in ("predicted", "unseen")
+        )
+        errors = record["errors_without"]
+        return cls(
+            predicted,
+            unseen,
+            record["training_scores"],
+            None if errors is None else np.asarray(errors, float),
+            {name: pd.DataFrame(table) for name, table in record["description"].items()},
+        )
 
 
 @dataclass(eq=False)
@@ -76,15 +96,15 @@ class Agenda:
     def run(self, dataset: Dataset, seed: int) -> None:
         # Large fits go first, so that small ones fill the gaps at the end.
         jobs = sorted(self._jobs.values(), key=lambda job: -job.train.sum())
-        for job, answers in zip(jobs, run_tasks(fit_fold, jobs, dataset, seed), strict=True):
-            job.answers = answers
+        for job, record in zip(jobs, run_tasks(fit_fold, jobs, dataset, seed), strict=True):
+            job.answers = Answers.from_record(record)
 
 
 def run_tasks(function: Any, tasks: list[Any], dataset: Dataset, seed: int) -> list[Any]:
     # Threads share one list of warning filters, and tasks that silence a warning undo each other.
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        return parallel_map(function, tasks, dataset, seed) if tasks else []
+        return resumable_map(function, tasks, dataset, seed) if tasks else []
 
 
 def seed_for(seed: int, recipe: Recipe, train: np.ndarray) -> int:
@@ -97,7 +117,7 @@ def search_fold(task: tuple[Model, np.ndarray], dataset: Dataset, seed: int) -> 
     return model.recipe.search(rows, seed_for(seed, model.recipe, train))
 
 
-def fit_fold(job: Job, dataset: Dataset, seed: int) -> Answers:
+def fit_fold(job: Job, dataset: Dataset, seed: int) -> dict[str, Any]:
     recipe = job.model.recipe.with_settings(job.settings)
     seed = seed_for(seed, recipe, job.train)
     rows = dataset.rows(job.model.imagery)
@@ -120,7 +140,7 @@ def fit_fold(job: Job, dataset: Dataset, seed: int) -> Answers:
         )
     if job.wants_description:
         answers.description = _describe(fit, dataset.names[job.model.imagery])
-    return answers
+    return answers.to_record()
 
 
 def _describe(fit: Fit, names: Any) -> dict[str, pd.DataFrame]:

@@ -4,7 +4,7 @@ import pytest
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.folder import Folder
-from canopyscale.core.units import Ledger, Part, Unit
+from canopyscale.core.units import Ledger, Part, Unit, resumable_map
 
 
 class Letters:
@@ -74,3 +74,19 @@ def test_files_of_others_are_left_alone(letters):
     with pytest.raises(CanopyscaleError, match="letters is in the way"):
         letters.complete("abc")
     assert (letters.output / "letters").names() == ["mine"]
+
+
+def test_interim_results_outlive_a_failure_and_are_removed_at_the_end(letters):
+    def finish(_):
+        first = resumable_map(partial(letters.store, "first"), "ab")
+        return first + resumable_map(partial(letters.store, "second"), "x")
+
+    letters.failing = "x"
+    for fingerprint in "old", "new":
+        with pytest.raises(OSError, match="No space"):
+            letters.ledger.complete([Unit("word", fingerprint, finish=finish)])
+    assert sorted(letters.computed) == ["a", "a", "b", "b"]
+    letters.failing, letters.computed = None, []
+    letters.ledger.complete([unit := Unit("word", "new", finish=finish)])
+    assert (letters.computed, letters.ledger.summary(unit)) == (["x"], ["A", "B", "X"])
+    assert not [name for name in letters.output.names() if "drafts" in name]

@@ -16,9 +16,11 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 from distributed.security import Security
+from pandas.testing import assert_frame_equal
 
 import canopyscale as cs
 from canopyscale.core.cluster import local_cluster
+from canopyscale.core.folder import Folder
 from canopyscale.study.stages import STAGES
 from tests.study.helpers import COMMAND, assert_same_results, command, edit
 
@@ -152,6 +154,32 @@ def test_a_full_disk_loses_only_the_work_in_flight(fresh, finished, cluster):
         run()
     run()
     assert_same_results(finished / "out", fresh / "out")
+
+
+def test_a_storage_outage_loses_only_the_work_in_flight(fresh, finished, bucket, cluster):
+    def fail_from_the_features_on():
+        import s3fs
+
+        call, is_down = s3fs.S3FileSystem._call_s3, []
+
+        async def flaky(self, method, *arguments, **options):
+            is_down.extend([True] * ("out/features/" in options.get("Key", "")))
+            if is_down:
+                raise ConnectionError("The storage is down")
+            return await call(self, method, *arguments, **options)
+
+        s3fs.S3FileSystem._call_s3 = flaky
+
+    study = cs.Study.from_file(edit(fresh, '"out"', f'"{bucket}/out"'))
+    run = partial(study.run, "samples", scheduler=cluster.scheduler.address)
+    with (
+        patched_workers(cluster, fail_from_the_features_on),
+        pytest.raises(OSError, match="down"),
+    ):
+        run()
+    assert set(run().computed) == {"features", "reference", "samples"}
+    samples = (Folder(url) for url in (f"{finished}/out", f"{bucket}/out"))
+    assert_frame_equal(*(each.read_table("samples/hls.parquet") for each in samples))
 
 
 def test_unfit_workers_are_reported_before_work_starts(fresh, cluster):

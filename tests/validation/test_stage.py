@@ -1,9 +1,11 @@
+import dask
 import numpy as np
 import pandas as pd
 import pytest
 
 from benchmarks.tables import FEATURES, fit_table, simulate_cells, transects
 from canopyscale import CanopyscaleError
+from canopyscale.validation import jobs
 from canopyscale.validation.predictor import Predictor
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
@@ -18,6 +20,29 @@ LINEAR = {"kinds": ["linear"]}
 def fitted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("fitted")
     return fit_table(folder, SAMPLES, cells=CELLS, model=QUICK, importance="permutation")
+
+
+def test_an_interrupted_validation_keeps_its_fits_and_gives_the_same(fitted, tmp_path, monkeypatch):
+    fit_fold, started, limit = jobs.fit_fold, [], 40
+
+    def counted(job, dataset, seed):
+        if len(started) == limit:
+            raise OSError("The storage is gone")
+        started.append(job)
+        return fit_fold(job, dataset, seed)
+
+    monkeypatch.setattr(jobs, "fit_fold", counted)
+    options = {"cells": CELLS, "model": QUICK, "importance": "permutation"}
+    with dask.config.set(scheduler="synchronous"), pytest.raises(OSError, match="is gone"):
+        fit_table(tmp_path, SAMPLES, **options)
+    limit = None
+    resumed = fit_table(tmp_path, SAMPLES, **options)
+    assert len({(job.model.recipe.name, job.train.tobytes()) for job in started}) == len(started)
+    assert resumed.summary == fitted.summary
+    for name in (fitted.output / "validation/height").names():
+        if name.endswith(".parquet"):
+            tables = (each.table(name.removesuffix(".parquet")) for each in (fitted, resumed))
+            pd.testing.assert_frame_equal(*tables, check_exact=True)
 
 
 @pytest.mark.parametrize(
