@@ -49,7 +49,7 @@ def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         # Other processes write here too, so a remembered listing would be wrong.
         return fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        remedy = ' Run: pip install "canopyscale[s3]"' if url.startswith("s3") else ""
+        remedy = " Run: pip install s3fs" if url.startswith("s3") else ""
         raise CanopyscaleError(f"Cannot open {redact(url)}: {error}.{remedy}") from error
 
 

@@ -12,6 +12,9 @@ from canopyscale.core.grid import LON_LAT, transform_points
 _EQUATORIAL_RADIUS = 6_378_137.0  # WGS 84
 _ECCENTRICITY_SQUARED = 6.69437999014e-3
 
+# The columns that say where a sample is.
+PLACE_COLUMNS = ("cell_id", "x", "y", "epsg", "lon", "lat", "tile")
+
 
 @dataclass(frozen=True)
 class Frame:

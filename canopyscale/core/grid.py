@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyproj
+import rioxarray  # noqa: F401 (gives every result its `.rio` methods)
 import xarray as xr
 from odc.geo.geobox import GeoBox
 from odc.geo.xr import xr_coords

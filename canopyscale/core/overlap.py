@@ -1,13 +1,43 @@
-"""Exact area-weighted means of a raster over quadrilaterals.
+"""The exact share of each pixel that a polygon covers, and area-weighted means from it.
 
-Each edge is walked through the pixels it crosses, leaving its signed height in them. A running sum
-along each row then gives the share of every pixel that lies inside (Green's theorem), for any
-rotation and any ratio of cell sizes.
+An edge that descends by `dy` within a row adds `dy` to the cover of every pixel to its right, and
+to the pixel it passes through in proportion to the part on its right; a rising edge takes as much
+away. Each edge notes only these changes, and a running sum along the rows gives the areas (Green's
+theorem). The cost is the polygon's perimeter plus its bounding box, with no clipping of geometry.
 """
 
 import numpy as np
+import shapely
 
 from canopyscale.core.jit import kernel
+
+_ROUNDING = 1e-9
+
+
+def edges_of(shapes: np.ndarray) -> list[np.ndarray]:
+    """Each shape's edges as rows of (x0, y0, x1, y1), with its holes wound against its shells."""
+    polygons, shape_of = shapely.get_parts(shapely.orient_polygons(shapes), return_index=True)
+    rings, polygon_of = shapely.get_rings(polygons, return_index=True)
+    points, ring_of = shapely.get_coordinates(rings, return_index=True)
+    joined = ring_of[:-1] == ring_of[1:]
+    edges = np.hstack([points[:-1], points[1:]])[joined]
+    owners = shape_of[polygon_of[ring_of[:-1][joined]]]
+    return np.split(edges, np.searchsorted(owners, np.arange(1, len(shapes))))
+
+
+@kernel
+def covered_shares(edges: np.ndarray, top: int, left: int, height: int, width: int) -> np.ndarray:
+    """The shares, (height, width), from a corner pixel on; edges are in (column, row) units."""
+    changes = np.zeros((height, width + 1))
+    for x0, y0, x1, y1 in edges:
+        _note_edge(x0 - left, y0 - top, x1 - left, y1 - top, changes, height, width)
+    shares = np.empty((height, width))
+    for row in range(height):
+        share = 0.0
+        for column in range(width):
+            share += changes[row, column]
+            shares[row, column] = min(share, 1.0) if share > _ROUNDING else 0.0
+    return shares
 
 
 @kernel
@@ -19,7 +49,7 @@ def average_quadrilaterals(
     NaN pixels, and everything beyond the raster, count as uncovered.
     """
     height, width = pixels.shape
-    x, y, scratch = np.empty(4), np.empty(4), np.empty(64)
+    x, y, changes = np.empty(4), np.empty(4), np.empty((8, 8))
     for i in range(mean.shape[0]):
         for j in range(mean.shape[1]):
             mean[i, j], covered[i, j] = np.nan, 0.0
@@ -31,18 +61,18 @@ def average_quadrilaterals(
             if not np.isfinite(x.sum() + y.sum()):
                 continue
             left, top = int(np.floor(x.min())), int(np.floor(y.min()))
-            span, depth = int(x.max() - left) + 2, int(y.max() - top) + 1
-            if scratch.size < span * depth:
-                scratch = np.empty(2 * span * depth)
-            scratch[: span * depth] = 0.0
+            span, depth = int(x.max() - left) + 1, int(y.max() - top) + 1
+            if changes.shape[0] < depth or changes.shape[1] <= span:
+                changes = np.empty((depth + 2, span + 3))
+            changes[:depth, : span + 1] = 0.0
             for a in range(4):
                 b = (a + 1) % 4
-                _walk_edge(x[a] - left, y[a] - top, x[b] - left, y[b] - top, scratch, span)
+                _note_edge(x[a] - left, y[a] - top, x[b] - left, y[b] - top, changes, depth, span)
             area = weight = total = 0.0
             for row in range(top, top + depth):
                 share = 0.0
                 for column in range(left, left + span):
-                    share += scratch[(row - top) * span + column - left]
+                    share += changes[row - top, column - left]
                     area += share
                     if 0 <= row < height and 0 <= column < width:
                         value = pixels[row, column]
@@ -54,18 +84,27 @@ def average_quadrilaterals(
 
 
 @kernel
-def _walk_edge(x0: float, y0: float, x1: float, y1: float, heights: np.ndarray, span: int) -> None:
+def _note_edge(
+    x0: float, y0: float, x1: float, y1: float, changes: np.ndarray, height: int, width: int
+) -> None:
+    """Add an edge's changes to a window. `changes` has at least one column more than that."""
     if y0 == y1:
         return
-    sign, slope = 1.0 if y1 > y0 else -1.0, (x1 - x0) / (y1 - y0)
-    for row in range(int(min(y0, y1)), int(np.ceil(max(y0, y1)))):
-        start, stop = max(min(y0, y1), row), min(max(y0, y1), row + 1)
-        first, last = x0 + (start - y0) * slope, x0 + (stop - y0) * slope
-        low, high = min(first, last), max(first, last)
-        leftmost, rightmost = min(max(int(low), 0), span - 2), min(int(high), span - 2)
-        for column in range(leftmost, rightmost + 1):
-            enter, leave = max(low, column), min(high, column + 1)
-            part = 1.0 if leftmost == rightmost else (leave - enter) / (high - low)
-            height, middle = sign * (stop - start) * part, (enter + leave) / 2 - column
-            heights[row * span + column] += height * (1 - middle)
-            heights[row * span + column + 1] += height * middle
+    slope, sign = (x1 - x0) / (y1 - y0), 1.0 if y1 < y0 else -1.0
+    low, high = max(min(y0, y1), 0.0), min(max(y0, y1), height)
+    for row in range(int(low), int(np.ceil(high))):
+        enter, leave = max(low, row), min(high, row + 1)
+        xa, xb = x0 + (enter - y0) * slope, x0 + (leave - y0) * slope
+        start, end, drop = min(xa, xb), max(xa, xb), sign * (leave - enter)
+        x = start
+        while x < width:
+            # Everything left of the window is one step, and counts as lying on its left edge.
+            column = int(max(x, 0.0))
+            stop = min(end, 0.0 if x < 0 else column + 1.0)
+            part = drop * (stop - x) / (end - start) if end > start else drop
+            middle = max((x + stop) / 2 - column, 0.0)
+            changes[row, column] += part * (1 - middle)
+            changes[row, column + 1] += part * middle
+            if stop >= end:
+                break
+            x = stop

@@ -84,6 +84,8 @@ def as_list(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
+Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
+
 # A URL, or a path or glob that is made absolute from the study file's folder.
 Location = Annotated[str, BeforeValidator(_resolve), PlainSerializer(_unless_hidden)]
 

@@ -1,16 +1,17 @@
 """The `[area]` table of a study file, and the tiles that it and the imagery give."""
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import shapely
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.core.files import filesystem, find_files, is_local, redact
 from canopyscale.core.grid import LON_LAT
 from canopyscale.core.mgrs import tile_grid, tile_id
-from canopyscale.core.settings import Location, Section, as_list
+from canopyscale.core.polygons import read_polygons
+from canopyscale.core.settings import Location, Names, Section
 from canopyscale.core.tiles import Tile, make_tiles, reproject_shape
 from canopyscale.imagery.scenes import footprint_of
 from canopyscale.imagery.tiling import lay_tiles, no_scene
@@ -36,7 +37,7 @@ class AreaSettings(Section):
 
     aoi: Location | None = None
     bounds: tuple[float, float, float, float] | None = None
-    tiles: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    tiles: Names = ()
     resolution: Annotated[float, Field(gt=0, le=10_000)] | None = None
 
     @field_validator("tiles")
@@ -71,8 +72,8 @@ def read_outline(aoi: Any) -> shapely.Geometry:
         return shapely.make_valid(aoi)
     if hasattr(aoi, "to_crs"):
         return _dissolve(aoi, "`aoi`")
-    if isinstance(aoi, str) or hasattr(aoi, "__fspath__"):
-        return _dissolve(_read_vectors(find_files(aoi, (".gpkg", ".shp", ".geojson"))[0].url), aoi)
+    if isinstance(aoi, str | os.PathLike):
+        return _dissolve(read_polygons(os.fspath(aoi)), aoi)
     west, south, east, north = map(float, aoi)
     if not (-180 <= west < east <= 180 and -90 <= south < north <= 90):
         raise CanopyscaleError(
@@ -80,20 +81,6 @@ def read_outline(aoi: Any) -> shapely.Geometry:
             "degrees, with west < east and south < north."
         )
     return shapely.box(west, south, east, north)
-
-
-def _read_vectors(url: str) -> Any:
-    import geopandas
-
-    read = geopandas.read_parquet if url.lower().endswith("parquet") else geopandas.read_file
-    try:
-        if is_local(url):
-            return read(url)
-        fs, path = filesystem(url)
-        with fs.open(path) as file:
-            return read(file)
-    except (RuntimeError, ValueError) as error:
-        raise CanopyscaleError(redact(f"Cannot read the area {url}: {error}")) from error
 
 
 def _dissolve(vectors: Any, name: object) -> shapely.Geometry:

@@ -8,10 +8,9 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from canopyscale.core.errors import suggest
 from canopyscale.core.files import redact
-from canopyscale.core.settings import Location, Section, as_list
+from canopyscale.core.settings import Location, Names, Section, as_list
 from canopyscale.imagery.products import FLAGS
 
-Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 Locations = Annotated[tuple[Location, ...], BeforeValidator(as_list), Field(min_length=1)]
 Bit = Annotated[int, Field(ge=0, le=15)]
 

@@ -9,10 +9,11 @@ from odc.geo.geobox import GeoBox
 
 from canopyscale.core.files import File
 from canopyscale.core.grid import Window
+from canopyscale.core.polygons import files_of, read_polygons
 from canopyscale.core.settings import names_raster
 from canopyscale.core.tiles import outline
 from canopyscale.core.warp import nearest_onto, source_grid
-from canopyscale.mapping.polygons import Polygons, cells_under, files_of, read_polygons
+from canopyscale.mapping.polygons import Polygons, cells_under
 
 # Gives the cells of one block that are to be mapped. It is small enough to send with a task.
 BlockMask = Callable[[], np.ndarray]

@@ -13,6 +13,7 @@ from canopyscale.core.files import RECORDS, redact
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder, safe_name
 from canopyscale.core.grid import Window, centres_at, window_name, windows
+from canopyscale.core.polygons import files_of
 from canopyscale.core.store import Layer, RasterStore
 from canopyscale.core.tiles import Tile
 from canopyscale.core.units import Part, Unit
@@ -22,7 +23,6 @@ from canopyscale.mapping.cog import BLOCK, publish, published_paths
 from canopyscale.mapping.layers import OWNED, PREDICTION, MapSource, PredictedTile
 from canopyscale.mapping.mask import BlockMask, block_masks, mask_reaches
 from canopyscale.mapping.mosaic import mosaic_grid
-from canopyscale.mapping.polygons import files_of
 from canopyscale.mapping.settings import MapSettings
 from canopyscale.mapping.zones import read_zones
 from canopyscale.validation.predictor import Predictor

@@ -12,20 +12,14 @@ from canopyscale.core.files import redact
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder
 from canopyscale.core.grid import centres_at, windows
+from canopyscale.core.overlap import covered_shares, edges_of
+from canopyscale.core.polygons import files_of, read_polygons
 from canopyscale.core.seeds import derive_seed
-from canopyscale.core.tasks import parallel_map
 from canopyscale.core.tiles import Tile, outline
-from canopyscale.core.units import Unit
+from canopyscale.core.units import Unit, resumable_map
 from canopyscale.mapping.cog import BLOCK
-from canopyscale.mapping.coverage import covered_shares, edges_of
 from canopyscale.mapping.layers import PredictedMap, PredictedTile
-from canopyscale.mapping.polygons import (
-    Polygons,
-    cells_under,
-    files_of,
-    metres_per_unit,
-    read_polygons,
-)
+from canopyscale.mapping.polygons import Polygons, cells_under, metres_per_unit
 from canopyscale.mapping.settings import MapSettings
 from canopyscale.mapping.tally import Cells, Errors, Tally
 from canopyscale.validation.predictor import Predictor
@@ -101,8 +95,8 @@ def _table(
     errors = Errors(model, predictor.frame, predictor.floor) if model else None
     hectares = _hectares(zones, [each.tile for each in tiles])
     batches = _batches(zones, hectares)
-    shapes = ((zones.shapes[batch], zones.crs) for batch in batches)
-    rows = [row for found in parallel_map(tally_zones, shapes, tiles, errors) for row in found]
+    shapes = [(zones.shapes[batch], zones.crs) for batch in batches]
+    rows = [row for found in resumable_map(tally_zones, shapes, tiles, errors) for row in found]
     figures = pd.DataFrame(rows, np.concatenate(batches), _FIGURES, float).sort_index()
     provenance = tiles[0].provenance
     labels = {key: provenance.get(key) for key in ("imagery", "target", "model", "kriging")}

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from canopyscale.core.frame import PLACE_COLUMNS
 from canopyscale.core.grid import LON_LAT
-from canopyscale.reference.cells import CELL_COLUMNS, PLACE_COLUMNS, Cells
+from canopyscale.reference.cells import CELL_COLUMNS, Cells
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame

@@ -11,11 +11,10 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.core.frame import Frame
+from canopyscale.core.frame import PLACE_COLUMNS, Frame
 from canopyscale.core.grid import LON_LAT, cell_ids, cells_at, centres_at, epsg_of, transform_points
 from canopyscale.core.tiles import Tile
 
-PLACE_COLUMNS = ("cell_id", "x", "y", "epsg", "lon", "lat", "tile")
 CELL_COLUMNS = ("sample", "row", "column", "weight")
 
 

@@ -12,8 +12,8 @@ import shapely
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.grid import LON_LAT
-from canopyscale.reference.tables import find_column, labels, numbers
-from canopyscale.reference.tables.columns import cell_error, source_of, usual_columns
+from canopyscale.core.tables import find_column, labels, numbers
+from canopyscale.core.tables.columns import cell_error, source_of, usual_columns
 
 _DEGREE_NAMES = (
     ("lon", "long", "lng", "longitude", "longitud", "decimallongitude", "londd"),

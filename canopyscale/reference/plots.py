@@ -12,14 +12,14 @@ import shapely
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.grid import LON_LAT, transform_points
+from canopyscale.core.tables import labels, numbers
+from canopyscale.core.tables.columns import columns_called, source_of, usual_columns
+from canopyscale.core.tables.formats import TableSource, read_tables
+from canopyscale.core.tables.values import period_of
 from canopyscale.reference.coordinates import locate_rows
 from canopyscale.reference.inventory import InventorySettings, summarise_plots
 from canopyscale.reference.inventory.names import DATE_NAMES, USUAL_NAMES
 from canopyscale.reference.inventory.summary import STAND_VARIABLES
-from canopyscale.reference.tables import labels, numbers
-from canopyscale.reference.tables.columns import columns_called, source_of, usual_columns
-from canopyscale.reference.tables.formats import TableSource, read_tables
-from canopyscale.reference.tables.values import period_of
 
 _NODATA_CODES = (-999, -9999, -99999)
 

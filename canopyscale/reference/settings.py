@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
-from canopyscale.core.settings import Location, NameOrRaster, Section, as_list
-from canopyscale.reference.cells import CELL_COLUMNS, PLACE_COLUMNS
+from canopyscale.core.frame import PLACE_COLUMNS
+from canopyscale.core.settings import Location, NameOrRaster, Names, Section, as_list
+from canopyscale.reference.cells import CELL_COLUMNS
 from canopyscale.reference.gedi import GediSettings
 from canopyscale.reference.inventory import InventorySettings
 
-Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 _TAKEN = (*PLACE_COLUMNS, *CELL_COLUMNS, "group", "fold", "coverage", "geometry")
 
 

@@ -16,6 +16,7 @@ from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder
 from canopyscale.core.grid import LON_LAT
 from canopyscale.core.settings import RASTER_SUFFIXES, names_raster
+from canopyscale.core.tables import TABLE_SUFFIXES
 from canopyscale.core.tiles import Tile, outline, reproject_shape
 from canopyscale.core.units import Unit
 from canopyscale.core.warp import values_at
@@ -28,7 +29,6 @@ from canopyscale.reference.placement import place_plots
 from canopyscale.reference.plots import diagnose_misplaced, read_plots
 from canopyscale.reference.raster import Sheet, open_sheet, raster_cells
 from canopyscale.reference.settings import ReferenceSettings
-from canopyscale.reference.tables import TABLE_SUFFIXES
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from canopyscale.mapping.polygons import read_polygons
+from canopyscale.core.polygons import read_polygons
 from canopyscale.reference.inventory.sampling import sampling_estimates
 from canopyscale.report.results import CANDIDATE, Results
 

@@ -11,12 +11,12 @@ import pyarrow.parquet as pq
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.files import filesystem
 from canopyscale.core.folder import Folder
-from canopyscale.core.frame import Frame
+from canopyscale.core.frame import PLACE_COLUMNS, Frame
 from canopyscale.core.seeds import derive_seed
 from canopyscale.models.recipe import Rows, even_mask
 from canopyscale.validation.samples import SampleSet
 
-PLACE_COLUMNS = ("cell_id", "x", "y", "epsg", "lon", "lat", "tile", "group", "fold")
+DESIGN_COLUMNS = (*PLACE_COLUMNS, "group", "fold")
 LEAST_SAMPLES = 3
 
 
@@ -29,7 +29,7 @@ class Dataset:
     features, names
         For each imagery, its (rows, features) table and the names of the columns.
     places
-        Those of `PLACE_COLUMNS` that the samples have, indexed by row number among all samples.
+        Those of `DESIGN_COLUMNS` that the samples have, indexed by row number among all samples.
     frame, positions
         None when the samples have no coordinates.
     available
@@ -69,7 +69,7 @@ class Dataset:
                 f"Only {len(table)} sample(s) have a value for {target!r} and for every feature. "
                 f"A model needs at least {LEAST_SAMPLES}. Add reference data."
             )
-        places = table[[name for name in PLACE_COLUMNS if name in table and name != target]]
+        places = table[[name for name in DESIGN_COLUMNS if name in table and name != target]]
         frame, positions = _locate(places)
         kept = even_mask(positions, len(table), max_rows, derive_seed(seed, "thinning"))
         observed = table[target].to_numpy(float)[kept]
@@ -84,7 +84,7 @@ class Dataset:
         fs, path = filesystem(output.url(samples.paths[samples.imagery[0]]))
         with fs.open(path) as file:
             stored = pq.ParquetFile(file)
-            columns = [name for name in stored.schema_arrow.names if name in PLACE_COLUMNS]
+            columns = [name for name in stored.schema_arrow.names if name in DESIGN_COLUMNS]
             table = stored.read(list({*columns, target})).to_pandas().reset_index(drop=True)
         dataset = cls.of_responses(table, target, max_rows, seed)
         kept = np.isin(table.index, dataset.places.index)

@@ -12,7 +12,7 @@ from canopyscale.models.kinds import KINDS
 from canopyscale.models.recipe import Recipe
 from canopyscale.models.settings import ModelSettings
 from canopyscale.validation.comparison import Contest, compare
-from canopyscale.validation.dataset import PLACE_COLUMNS, Dataset
+from canopyscale.validation.dataset import DESIGN_COLUMNS, Dataset
 from canopyscale.validation.settings import ValidationSettings
 from canopyscale.validation.splits import Split, make_splits, random_split
 
@@ -124,7 +124,7 @@ def _predictors(
     if not pd.api.types.is_numeric_dtype(table[target]):
         raise CanopyscaleError(f"The target {target!r} is not numeric. Convert it to numbers.")
     if given is None:
-        excluded = {target, *PLACE_COLUMNS, *others}
+        excluded = {target, *DESIGN_COLUMNS, *others}
         given = [
             name
             for name in table.select_dtypes("number")

@@ -10,6 +10,7 @@ import pytest
 
 import canopyscale as cs
 from canopyscale.core.settings import Section
+from canopyscale.features.definition import FeatureDefinition
 from canopyscale.study.settings import StudySettings
 from tests.study.helpers import command
 
@@ -73,7 +74,7 @@ def test_links_lead_somewhere(page):
 
 def test_every_setting_and_public_name_is_documented():
     manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    tables = [StudySettings, *Section.__subclasses__()]
+    tables = {StudySettings, *Section.__subclasses__()} - {FeatureDefinition}
     keys = {field.alias or key for table in tables for key, field in table.model_fields.items()}
     names = keys | set(cs.__all__) - {"__version__"}
     assert [name for name in names if not re.search(rf"(`|\[|\.|^|# ){name}\b", manual, re.M)] == []

@@ -10,8 +10,8 @@ from scipy.spatial.distance import cdist
 
 from canopyscale import CanopyscaleError
 from canopyscale.core.grid import cell_centres
+from canopyscale.core.overlap import covered_shares, edges_of
 from canopyscale.core.units import Ledger
-from canopyscale.mapping.coverage import covered_shares, edges_of
 from canopyscale.mapping.settings import MapSettings
 from canopyscale.mapping.zones import read_zones, zones_unit
 

@@ -7,17 +7,17 @@ import pandas as pd
 import shapely
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.reference.coordinates import coordinate_columns, locate_rows
-from canopyscale.reference.inventory.names import ENCLOSING_NAMES, USUAL_NAMES
-from canopyscale.reference.inventory.settings import InventorySettings
-from canopyscale.reference.tables import labels
-from canopyscale.reference.tables.columns import (
+from canopyscale.core.tables import labels
+from canopyscale.core.tables.columns import (
     cell_error,
     columns_called,
     source_of,
     usual_columns,
 )
-from canopyscale.reference.tables.formats import TableSource, read_single
+from canopyscale.core.tables.formats import TableSource, read_single
+from canopyscale.reference.coordinates import coordinate_columns, locate_rows
+from canopyscale.reference.inventory.names import ENCLOSING_NAMES, USUAL_NAMES
+from canopyscale.reference.inventory.settings import InventorySettings
 
 
 def mean_positions(

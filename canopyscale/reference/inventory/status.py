@@ -3,10 +3,10 @@
 import pandas as pd
 
 from canopyscale.core.errors import CanopyscaleError
+from canopyscale.core.tables import find_column, labels
+from canopyscale.core.tables.columns import cell_error, simplified, source_of, usual_columns
 from canopyscale.reference.inventory.names import LIVING_CODES, MARK_WORDS, USUAL_NAMES, YES
 from canopyscale.reference.inventory.settings import InventorySettings
-from canopyscale.reference.tables import find_column, labels
-from canopyscale.reference.tables.columns import cell_error, simplified, source_of, usual_columns
 
 
 def marked_trees(

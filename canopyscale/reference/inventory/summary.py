@@ -7,19 +7,19 @@ import numpy as np
 import pandas as pd
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.reference.inventory.heights import complete_heights, dominant_heights
-from canopyscale.reference.inventory.names import DATE_NAMES, ENCLOSING_NAMES, USUAL_NAMES
-from canopyscale.reference.inventory.positions import joined_positions, mean_positions
-from canopyscale.reference.inventory.settings import InventorySettings
-from canopyscale.reference.inventory.trees import filled_down, read_trees
-from canopyscale.reference.tables import find_column, labels, numbers
-from canopyscale.reference.tables.columns import (
+from canopyscale.core.tables import find_column, labels, numbers
+from canopyscale.core.tables.columns import (
     cell_error,
     simplified,
     source_of,
     usual_columns,
 )
-from canopyscale.reference.tables.formats import TableSource, read_single
+from canopyscale.core.tables.formats import TableSource, read_single
+from canopyscale.reference.inventory.heights import complete_heights, dominant_heights
+from canopyscale.reference.inventory.names import DATE_NAMES, ENCLOSING_NAMES, USUAL_NAMES
+from canopyscale.reference.inventory.positions import joined_positions, mean_positions
+from canopyscale.reference.inventory.settings import InventorySettings
+from canopyscale.reference.inventory.trees import filled_down, read_trees
 
 STAND_VARIABLES = (
     "stems",

@@ -6,18 +6,18 @@ import numpy as np
 import pandas as pd
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.reference.inventory.names import DATE_NAMES, ENCLOSING_NAMES, USUAL_NAMES
-from canopyscale.reference.inventory.settings import InventorySettings
-from canopyscale.reference.inventory.status import marked_trees
-from canopyscale.reference.tables import find_column, labels, numbers, usual_column
-from canopyscale.reference.tables.columns import (
+from canopyscale.core.tables import find_column, labels, numbers, usual_column
+from canopyscale.core.tables.columns import (
     cell_error,
     missing_column,
     source_of,
     split_unit,
     usual_columns,
 )
-from canopyscale.reference.tables.values import date_readings
+from canopyscale.core.tables.values import date_readings
+from canopyscale.reference.inventory.names import DATE_NAMES, ENCLOSING_NAMES, USUAL_NAMES
+from canopyscale.reference.inventory.settings import InventorySettings
+from canopyscale.reference.inventory.status import marked_trees
 
 
 class _Quantity(NamedTuple):

@@ -30,6 +30,18 @@ def test_forty_degrees_with_one_percent_ground(forest, write, truth, terrain, ou
     assert error < (0.35 if terrain == "knife ridges" else 0.2)
 
 
+@pytest.mark.parametrize("share", [0.01, 0.1])
+@pytest.mark.parametrize("terrain", ["slope", "hills"])
+def test_a_thick_column_of_noise_is_not_taken_for_ground(forest, write, truth, terrain, share):
+    points = forest(180, 180, 10, TERRAINS[terrain], ground_share=0.1)
+    expected, random = truth(points), np.random.default_rng(2)
+    is_low = (np.abs(points["x"] - 90) < 30) & (random.random(len(points["z"])) < share)
+    points["z"][is_low] -= points["height"][is_low] + random.uniform(1, 60, is_low.sum())
+    error = rmse(canopy_height(write(points), ground="classify").height, expected)
+    print(f"{terrain}, a column of {share:.0%} noise: {error:.2f} m")
+    assert error < 0.3
+
+
 def test_classify_ignores_a_wrong_ground_class(forest, write, truth):
     points = forest()
     points["classification"] = 1 + (np.abs(points["height"] - 10) < 1)

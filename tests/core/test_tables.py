@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from canopyscale import CanopyscaleError
-from canopyscale.reference.tables import formats, labels, numbers, read_table
-from canopyscale.reference.tables.values import period_of
+from canopyscale.core.tables import formats, labels, numbers, read_table
+from canopyscale.core.tables.values import period_of
 
 CLEAN = "talhão,área,volume\nIpê,1.5,1204.25\nSão João,2,\n"
 SAVED_AS = {

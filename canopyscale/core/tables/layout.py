@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from canopyscale.core.errors import CanopyscaleError
-from canopyscale.reference.tables.columns import UNIT, simplified
-from canopyscale.reference.tables.values import MISSING
+from canopyscale.core.tables.columns import UNIT, simplified
+from canopyscale.core.tables.values import MISSING
 
 HEADER_SEARCH_ROWS = 100
 _BATCH_ROWS = 20_000

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from canopyscale.reference.tables.columns import cell_error, find_column
+from canopyscale.core.tables.columns import cell_error, find_column
 
 MISSING = {
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "<null>", "missing"),

@@ -23,7 +23,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 
 from canopyscale.core.errors import CanopyscaleError, suggest
 from canopyscale.core.files import File, Source, filesystem, find_files, is_local
-from canopyscale.reference.tables.layout import HEADER_SEARCH_ROWS, Row, table_from_rows
+from canopyscale.core.tables.layout import HEADER_SEARCH_ROWS, Row, table_from_rows
 
 MAX_TEXT_BYTES = 500 * 10**6
 # In order of preference: a decimal comma can make a comma look as regular as the true separator.
@@ -213,3 +213,5 @@ _READERS: dict[str, Callable[[File, str | None], pd.DataFrame]] = {
     **dict.fromkeys([".gpkg", ".shp", ".geojson", ".fgb"], _read_vector),
 }
 TABLE_SUFFIXES = tuple(_READERS)
+# Read only when named, because in a folder they are seldom tables.
+_READERS |= dict.fromkeys([".json", ".kml", ".zip"], _read_vector)
