@@ -12,19 +12,12 @@ from threadpoolctl import threadpool_limits
 
 def main() -> None:
     available = sorted(path.stem[6:] for path in Path(__file__).parent.glob("bench_*.py"))
-    print("| Work | canopyscale | Peer | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    print("| Work | canopyscale | Peer | Ratio | Target |\n|---|---|---|---|---|")
     for name in sys.argv[1:] or available:
         benchmark = import_module(f"benchmarks.bench_{name}")
         with threadpool_limits(1):
             for row in benchmark.rows():
-                verdict = " | "
-                if row.target:
-                    verdict = f"{row.target:.4g}x | {'yes' if row.ratio >= row.target else 'no'}"
-                print(
-                    f"| {row.work} | {row.ours:.3g} {row.unit} | {row.peer} {row.theirs:.3g} "
-                    f"| {row.ratio:,.2f}x | {verdict} |",
-                    flush=True,
-                )
+                print(row, flush=True)
 
 
 if __name__ == "__main__":

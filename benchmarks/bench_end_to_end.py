@@ -18,6 +18,7 @@ AMAZON = (
     'features.preset = "amazon"',
     'model = { kinds = ["forest"], kriging = "none" }',
 )
+FOUR_BANDS = 'imagery.hls.bands = ["red", "nir", "swir1", "swir2"]'  # a cube has six by default
 
 
 def rows() -> Iterator[Row]:
@@ -34,6 +35,12 @@ def rows() -> Iterator[Row]:
 
         again = measure(*CANOPYSCALE, "run", study)
         yield Row("The same, run again", "s wall", again.wall, "first run", ours.wall)
+
+        fewer = write_study(folder, DATES, *AMAZON, FOUR_BANDS)
+        seconds = measure(*CANOPYSCALE, "run", fewer, "--workers", 2).wall
+        yield Row(
+            "The same, with the script's four bands", "s wall", seconds, "script", theirs.wall, 4
+        )
 
         alone = measure(*CANOPYSCALE, "run", write_study(folder, DATES, *AMAZON), "--workers", 1)
         for stage in "cubes", "features", "validation", "maps":

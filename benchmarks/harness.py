@@ -1,5 +1,6 @@
 """What every benchmark shares: the clock, and the row that it reports."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,13 +19,28 @@ class Row:
     work: str
     unit: str
     ours: float
-    peer: str
-    theirs: float
+    peer: str = ""
+    theirs: float = math.nan
     target: float | None = None
 
     @property
     def ratio(self) -> float:
         return self.theirs / self.ours
+
+    def __str__(self) -> str:
+        """A line of a Markdown table."""
+        cells = [self.work, f"{_rounded(self.ours)} {self.unit}", "", "", ""]
+        if self.peer:
+            cells[2:4] = f"{self.peer} {_rounded(self.theirs)}", f"{_rounded(self.ratio)}x"
+        if self.target:
+            cells[4] = (
+                f"{_rounded(self.target)}x, {'met' if self.ratio >= self.target else 'missed'}"
+            )
+        return f"| {' | '.join(cells)} |"
+
+
+def _rounded(figure: float) -> str:
+    return f"{float(f'{figure:.3g}'):,g}"
 
 
 def cpu_seconds(work: Callable[[], T], repeats: int = 3) -> tuple[float, T]:

@@ -40,9 +40,9 @@ def _on_intervals(summary: Mapping[str, Any], tables: Mapping[str, pd.DataFrame]
         beyond = (tables["map_distances"]["distance"] > summary["reach"]).mean()
         if beyond >= 0.05:
             notes.append(
-                f"{beyond:.0%} of the map lies further from the samples than the "
+                f"{beyond:.0%} of the area lies further from the samples than the "
                 f"{summary['reach']:,.0f} m that validation reached. The scores and intervals do "
-                "not vouch for it, and it is marked as not applicable."
+                "not vouch for that part: where it is mapped, it is marked as not applicable."
             )
     return notes
 

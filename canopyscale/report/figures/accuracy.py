@@ -20,7 +20,7 @@ from canopyscale.report.wording import capitalised, level, split_name
 _DISTANCES: dict[str, Style] = {
     "held out": {"color": BLUE},
     "random folds": {"color": ORANGE, "dashes": (3, 1.5)},
-    "the map": {"color": INK, "lw": 2},
+    "the area": {"color": INK, "lw": 2},
 }
 
 
@@ -56,7 +56,7 @@ def distance_figure(output: Output, target: str | None = None) -> Sheet:
     names = dict(zip(subject.splits, ["held out", "random folds"], strict=False))
     distances = {name: rows_with(held_out, split=key)["distance"] for key, name in names.items()}
     if subject.has("map_distances"):
-        distances["the map"] = subject.table("map_distances")["distance"]
+        distances["the area"] = subject.table("map_distances")["distance"]
     farthest = max(1.0, *(each.max() for each in distances.values()))
     metres, unit = distance_scale(farthest)
     label, margins = f"Distance to the nearest training sample ({unit})", below_legend(3)

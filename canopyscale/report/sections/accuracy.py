@@ -48,7 +48,7 @@ def _on_distance(target: Target) -> str:
     places = target.table("map_distances")["distance"]
     usual = places.median()
     if usual < target.table("by_distance")["low"].min():
-        verdict = "Most of the map is nearer than any held-out sample was, so it may do better."
+        verdict = "Most of it is nearer than any held-out sample was, so the map may do better."
     else:
         verdict = "The scores speak for the map as far as the two distributions overlap."
     return (
