@@ -68,8 +68,8 @@ class Folder:
     def read_json(self, path: str) -> Any:
         return json.loads(self.read_bytes(path))
 
-    def write_json(self, path: str, value: Any) -> None:
-        self.write_bytes(path, json.dumps(value, indent=1, default=_plain).encode())
+    def write_json(self, path: str, value: Any, indent: int | None = 1) -> None:
+        self.write_bytes(path, json.dumps(value, indent=indent, default=_plain).encode())
 
     def read_table(
         self, path: str, columns: list[str] | None = None, filters: Any = None

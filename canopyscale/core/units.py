@@ -227,9 +227,8 @@ def do_part(part: Part, records: Folder, lease: Lease | None, *shared: Any) -> A
 
 
 def _write(records: Folder, name: str, fingerprint: str, result: Any) -> None:
-    records.write_json(
-        name, {"format": FORMAT_VERSION, "fingerprint": fingerprint, "result": result}
-    )
+    record = {"format": FORMAT_VERSION, "fingerprint": fingerprint, "result": result}
+    records.write_json(name, record, indent=None)  # only unindented JSON is written in C
 
 
 def _read(records: Folder, name: str) -> dict[str, Any] | None:

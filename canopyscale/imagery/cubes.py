@@ -33,22 +33,26 @@ _WIDEST_BLOCK, _WIDEST_SOURCE = 1280, 3840
 
 @dataclass(frozen=True)
 class Layout:
-    """The side of a chunk, and the dates and the side of the block that one task reads."""
+    """The dates and the side of a chunk, and those of the block that one task reads."""
 
+    depth: int
     chunk: int
     slab: int
     block: int
 
     @classmethod
     def of(cls, archive: Archive, dates: int, factor: int) -> "Layout":
+        # A long series needs narrow chunks. They are deeper, or there would be too many files.
+        depth, chunk = _DATES_PER_CHUNK, _WIDEST_CHUNK
+        while chunk > 1 and chunk**2 * dates > _VALUES_PER_COLUMN:
+            depth, chunk = 2 * depth, chunk // 2
         # A source cube's chunk is decoded whole, so a task takes all the dates that it holds.
-        depth = math.ceil(min(archive.dates_per_chunk, dates) / _DATES_PER_CHUNK)
+        slab = depth * math.ceil(min(archive.dates_per_chunk, dates) / depth)
         widest = _WIDEST_BLOCK if archive.is_cube else _WIDEST_SOURCE
-        block = int(min(_WIDEST_BLOCK, widest / factor) / math.sqrt(depth))
-        chunk = _WIDEST_CHUNK
-        while chunk > 1 and (chunk > block or chunk**2 * dates > _VALUES_PER_COLUMN):
+        block = int(min(_WIDEST_BLOCK, widest / factor) / math.sqrt(slab / _DATES_PER_CHUNK))
+        while chunk > max(1, block):
             chunk //= 2
-        return cls(chunk, depth * _DATES_PER_CHUNK, max(1, block // chunk) * chunk)
+        return cls(depth, chunk, slab, max(1, block // chunk) * chunk)
 
 
 def cube_unit(output: Folder, name: str, archive: Archive, tile: Tile) -> Unit | None:
@@ -61,7 +65,7 @@ def cube_unit(output: Folder, name: str, archive: Archive, tile: Tile) -> Unit |
     reader = archive.reader(tile.grid)
     layout = Layout.of(archive, len(days), reader.factor)
     chunks = (
-        min(_DATES_PER_CHUNK, len(days)),
+        min(layout.depth, len(days)),
         *(min(layout.chunk, side) for side in tile.grid.shape),
     )
     shared = fingerprint(
