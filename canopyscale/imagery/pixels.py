@@ -18,6 +18,19 @@ LARGEST_FACTOR = 2 ** (32 - _SUM_BITS) - 1
 
 
 @kernel
+def unflagged(qa: np.ndarray, single_bits: int, fields: np.ndarray) -> np.ndarray:
+    """Where none of the single bits is set, and no field has all of its bits set."""
+    clear = np.empty(qa.shape, np.bool_)
+    numbers, answers = qa.reshape(-1), clear.reshape(-1)
+    for pixel in range(len(numbers)):
+        answers[pixel] = numbers[pixel] & single_bits == 0
+    for field in fields:
+        for pixel in range(len(numbers)):
+            answers[pixel] &= numbers[pixel] & field != field
+    return clear
+
+
+@kernel
 def paint(
     stored: np.ndarray,
     clear: np.ndarray,

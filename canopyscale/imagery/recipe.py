@@ -6,6 +6,7 @@ from operator import or_
 
 import numpy as np
 
+from canopyscale.imagery.pixels import unflagged
 from canopyscale.imagery.products import (
     ANGLE_LAYERS,
     ANGLE_STEP,
@@ -50,8 +51,5 @@ def is_unflagged(qa: np.ndarray, patterns: list[int]) -> np.ndarray:
         qa = np.where(np.abs(qa) < 2**16, qa, 2**16 - 1).astype(np.int32)
     as_stored = np.array(patterns).astype(qa.dtype)
     single_bits = reduce(or_, (p for p in as_stored if np.bitwise_count(p) == 1), qa.dtype.type(0))
-    clear = (qa & single_bits) == 0
-    for pattern in as_stored:
-        if pattern and not pattern & single_bits:
-            clear &= (qa & pattern) != pattern
-    return clear
+    fields = as_stored[(as_stored != 0) & (as_stored & single_bits == 0)]
+    return unflagged(np.ascontiguousarray(qa), single_bits, fields)

@@ -9,12 +9,14 @@ import deflate
 import numpy as np
 import rasterio
 
+from canopyscale.core import lanes
 from canopyscale.core.grid import Window
 from canopyscale.core.jit import kernel
 from canopyscale.imagery.access import Contents
 
 # Tiles further apart than this are not neighbours in the file.
 _LARGEST_GAP = 64
+_LANES = 8  # a TIFF tile's width is a multiple of 16
 
 
 def has_archive_layout(raster: rasterio.DatasetReader, contents: Contents) -> bool:
@@ -23,6 +25,7 @@ def has_archive_layout(raster: rasterio.DatasetReader, contents: Contents) -> bo
         (structure.get("COMPRESSION"), structure.get("PREDICTOR")) == ("DEFLATE", "2")
         and raster.dtypes in (("int16",), ("uint16",))
         and raster.block_shapes[0][0] == raster.block_shapes[0][1] != raster.width
+        and raster.block_shapes[0][1] % _LANES == 0
         and contents.read(0, 2) == b"II"  # a little-endian TIFF
     )
 
@@ -61,11 +64,16 @@ def _span(raster: rasterio.DatasetReader, x: int, y: int) -> tuple[int, int]:
 @kernel
 def _add_up_rows(differences: np.ndarray, values: np.ndarray, top: int, left: int) -> None:
     """Put a tile's values at (top, left), which may lie outside `values`."""
-    skipped = max(-left, 0)
+    side, width = differences.shape[1], values.shape[1]
+    first, stop, sums = max(-left, 0), min(side, width - left), np.empty(side, np.uint16)
+    is_inside = stop - first == side
+    target = values.reshape(-1) if is_inside else sums
     for row in range(max(-top, 0), min(len(differences), len(values) - top)):
-        cells = values[top + row, left + skipped : left + differences.shape[1]]
-        steps = differences[row, skipped:]
-        total = np.uint64(differences[row, :skipped].sum())
-        for column in range(len(cells)):
-            total += steps[column]
-            cells[column] = total
+        start = (top + row) * width + left if is_inside else 0
+        before = lanes.full_like(lanes.load(sums, 0, _LANES), 0)
+        for column in range(0, side, _LANES):
+            own = lanes.running_sum(lanes.load(differences, row * side + column, _LANES))
+            lanes.store(target, start + column, before + own)
+            before = before + lanes.repeat_last(own)
+        for column in range(first, 0 if is_inside else stop):
+            values[top + row, np.uint64(left + column)] = sums[np.uint64(column)]

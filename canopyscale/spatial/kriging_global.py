@@ -9,17 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from canopyscale.core.jit import kernel
+from canopyscale.core.lanes import full_like, fused, where
 from canopyscale.spatial.kriging_model import DIAGONALS, LEAST_PIVOT, Model, kriging_variance
-from canopyscale.spatial.lanes import (
-    LANES,
-    WIDE,
-    aligned_zeros,
-    filled,
-    fused,
-    if_less,
-    load_wide,
-    store,
-)
+from canopyscale.spatial.lane_rows import LANES, WIDE, aligned_zeros, load_wide, store
 from canopyscale.spatial.variogram_model import covariance, to_covariances
 
 
@@ -93,13 +85,13 @@ def _krige(
             load_wide(targets, rows + row),
             load_wide(targets, 2 * rows + row),
         )
-        estimate, closest, observed = filled(x, mean), filled(x, np.inf), filled(x, 0.0)
-        explained, weight = filled(x, 0.0), filled(x, 0.0)
+        estimate, closest, observed = full_like(x, mean), full_like(x, np.inf), full_like(x, 0.0)
+        explained, weight = full_like(x, 0.0), full_like(x, 0.0)
         for i in range(len(values)):
             dx, dy, dz = axes[0, i] - x, axes[1, i] - y, axes[2, i] - z
             squares = dx * dx + dy * dy + dz * dz
-            observed = if_less(squares, closest, values[i], observed)
-            closest = if_less(squares, closest, squares, closest)
+            observed = where(squares < closest, values[i], observed)
+            closest = where(squares < closest, squares, closest)
             side = covariance(squares, model.code, model.scale, model.partial_sill)
             estimate = fused(side, weights[i], estimate)
             if wants_variance:
@@ -108,7 +100,7 @@ def _krige(
                 side = side * (1 / factor[i, i])
                 store(solved, step * i, side)
                 explained, weight = fused(side, side, explained), fused(side, ones[i], weight)
-        store(results, row, if_less(0.0, closest, estimate, observed))
+        store(results, row, where(closest > 0.0, estimate, observed))
         if wants_variance:
             variance = kriging_variance(diagonal, explained, weight, mean_variance, closest)
             store(results, rows + row, variance)

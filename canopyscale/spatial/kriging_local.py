@@ -13,21 +13,9 @@ for these is the same elimination.
 import numpy as np
 
 from canopyscale.core.jit import kernel
+from canopyscale.core.lanes import Lanes, all_of, full_like, fused, root, where
 from canopyscale.spatial.kriging_model import DIAGONALS, LEAST_PIVOT, Model, kriging_variance
-from canopyscale.spatial.lanes import (
-    LANES,
-    WIDE,
-    Lanes,
-    aligned_zeros,
-    all_less,
-    filled,
-    fused,
-    if_less,
-    load,
-    load_wide,
-    root,
-    store,
-)
+from canopyscale.spatial.lane_rows import LANES, WIDE, aligned_zeros, load, load_wide, store
 from canopyscale.spatial.variogram_model import covariance
 
 _BLOCK = WIDE // LANES
@@ -114,27 +102,27 @@ def _solve_soundly(
     for lane in range(LANES):
         solved[_IS_SOUND, lane] = 0.0
     for diagonal in DIAGONALS:
-        kept = if_less(0.0, load(solved, _IS_SOUND), load(solved, _DIAGONAL), diagonal)
+        kept = where(load(solved, _IS_SOUND) > 0.0, load(solved, _DIAGONAL), diagonal)
         store(solved, _DIAGONAL, kept)
         _solve(matrix, points, model, solved)
-        if all_less(0.0, load(solved, _IS_SOUND)):
+        if all_of(load(solved, _IS_SOUND) > 0.0):
             return
 
 
 @kernel(_nrt=False)
 def _solve(matrix: np.ndarray, points: np.ndarray, model: Model, solved: np.ndarray) -> None:
     count, stride, ones_row = len(matrix), matrix.shape[1], _ones_row(matrix)
-    is_sound = filled(load(solved, _DIAGONAL), 1.0)
-    precision, total = filled(is_sound, 0.0), filled(is_sound, 0.0)
+    is_sound = full_like(load(solved, _DIAGONAL), 1.0)
+    precision, total = full_like(is_sound, 0.0), full_like(is_sound, 0.0)
     _fill_covariances(matrix, points, model, 0, ones_row)
     for j in range(count):
         column, top = j * stride, j - j % _BLOCK
         store(matrix, column + j, load(solved, _DIAGONAL))
-        store(matrix, column + ones_row, filled(is_sound, 1.0))
+        store(matrix, column + ones_row, full_like(is_sound, 1.0))
         store(matrix, column + ones_row + 1, load(points, _VALUES * stride + j) - model.mean)
         store(matrix, column + top, _eliminate(matrix, j, top))
         pivot = load(matrix, column + j)
-        is_sound = if_less(LEAST_PIVOT, pivot, is_sound, 0.0)
+        is_sound = where(pivot > LEAST_PIVOT, is_sound, 0.0)
         scale = 1.0 / root(pivot)
         store(points, _SCALES * stride + j, scale)
         for i in range(top + _BLOCK, ones_row + 1, _BLOCK):
@@ -144,7 +132,7 @@ def _solve(matrix: np.ndarray, points: np.ndarray, model: Model, solved: np.ndar
         precision = fused(one, one, precision)
         total = fused(one, load(matrix, column + ones_row + 1), total)
     mean_variance = (1.0 if model.is_ordinary else 0.0) / precision
-    shift, misfit = total * mean_variance, filled(total, 0.0)
+    shift, misfit = total * mean_variance, full_like(total, 0.0)
     for j in range(count):
         row = j * stride + ones_row
         residual = load(matrix, row + 1) - shift * load(matrix, row)
@@ -152,7 +140,7 @@ def _solve(matrix: np.ndarray, points: np.ndarray, model: Model, solved: np.ndar
         misfit = fused(residual, residual, misfit)
     store(solved, _MEAN, model.mean + shift)
     store(solved, _MEAN_VARIANCE, mean_variance)
-    store(solved, _IS_SOUND, if_less(model.misfit_limit * count, misfit, 0.0, is_sound))
+    store(solved, _IS_SOUND, where(model.misfit_limit * count < misfit, 0.0, is_sound))
 
 
 @kernel(_nrt=False)
@@ -161,12 +149,12 @@ def _answer(
 ) -> None:
     """Estimates and variances for the four targets in each lane."""
     count, stride, ones_row = len(matrix), matrix.shape[1], _ones_row(matrix)
-    row, zeros = ones_row + _BLOCK, filled(load_wide(points, 0), 0.0)
-    closest, observed = filled(zeros, np.inf), zeros
+    row, zeros = ones_row + _BLOCK, full_like(load_wide(points, 0), 0.0)
+    closest, observed = full_like(zeros, np.inf), zeros
     for j in range(count):
         squares = _squared_distances(points, j, row)
-        observed = if_less(squares, closest, load(points, _VALUES * stride + j), observed)
-        closest = if_less(squares, closest, squares, closest)
+        observed = where(squares < closest, load(points, _VALUES * stride + j), observed)
+        closest = where(squares < closest, squares, closest)
     _fill_covariances(matrix, points, model, row, row + _BLOCK)
     for j in range(count):
         store(
@@ -181,7 +169,7 @@ def _answer(
         weight = fused(side, load(matrix, j * stride + ones_row), weight)
         explained = fused(side, side, explained)
     diagonal, mean_variance = load(solved, _DIAGONAL), load(solved, _MEAN_VARIANCE)
-    store(answers, 0, if_less(0.0, closest, estimate, observed))
+    store(answers, 0, where(closest > 0.0, estimate, observed))
     store(answers, _BLOCK, kriging_variance(diagonal, explained, weight, mean_variance, closest))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.jit import kernel
-from canopyscale.spatial.lanes import Lanes, if_less
+from canopyscale.core.lanes import Lanes, where
 from canopyscale.spatial.variogram_model import GAUSSIAN, Variogram
 
 # The diagonals to try in turn, until a system is sound: each adds a share of the sill as nugget.
@@ -53,4 +53,4 @@ def kriging_variance(
 ) -> Lanes:
     """From y·y, y·u and the squared distance to the closest sample, on which it is 0."""
     variance = diagonal - explained + mean_variance * (1.0 - weight) * (1.0 - weight)
-    return if_less(0.0, closest, if_less(0.0, variance, variance, 0.0), 0.0)
+    return where(closest > 0.0, where(variance > 0.0, variance, 0.0), 0.0)

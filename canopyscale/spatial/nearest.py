@@ -9,16 +9,8 @@ Either way, ties go to the lower index, so a target's answer never depends on th
 import numpy as np
 
 from canopyscale.core.jit import kernel
-from canopyscale.spatial.lanes import (
-    LANES,
-    Lanes,
-    aligned_zeros,
-    all_less,
-    filled,
-    if_less,
-    load,
-    store,
-)
+from canopyscale.core.lanes import Lanes, all_of, full_like, where
+from canopyscale.spatial.lane_rows import LANES, aligned_zeros, load, store
 from canopyscale.spatial.point_tree import PointTree, squared_distance, squared_gap
 
 # With more candidates than this for each neighbour, eight separate searches are quicker.
@@ -101,10 +93,10 @@ def _squared_distances(axes: np.ndarray, point: int, group: np.ndarray) -> Lanes
 @kernel
 def _bound(axes: np.ndarray, group: np.ndarray, known: np.ndarray, spare: int) -> None:
     """Reach all `known` points, and a `spare` one that replaces any that a lane must exclude."""
-    reach = filled(load(group, _X), 0.0)
+    reach = full_like(load(group, _X), 0.0)
     for slot in range(len(known) + (spare >= 0)):
         distance = _squared_distances(axes, known[slot] if slot < len(known) else spare, group)
-        reach = if_less(reach, distance, distance, reach)
+        reach = where(reach < distance, distance, reach)
     store(group, _REACH, reach)
 
 
@@ -123,14 +115,14 @@ def _collect(
     pending[0], depth, size = 1, 1, 0
     while depth:
         depth -= 1
-        node, gap = pending[depth], filled(reach, 0.0)
+        node, gap = pending[depth], full_like(reach, 0.0)
         for axis in range(3):
             at = load(group, axis)
             before, after = boxes[node, 0, axis] - at, at - boxes[node, 1, axis]
-            outside = if_less(before, after, after, before)
-            outside = if_less(0.0, outside, outside, 0.0)
+            outside = where(before < after, after, before)
+            outside = where(outside > 0.0, outside, 0.0)
             gap = gap + outside * outside
-        if all_less(reach, gap):
+        if all_of(reach < gap):
             continue
         if 2 * node < len(spans):
             pending[depth], pending[depth + 1] = 2 * node + 1, 2 * node
@@ -141,10 +133,10 @@ def _collect(
         for point in range(spans[node, 0], spans[node, 1]):
             offset = excluded - point
             distance = _squared_distances(axes, np.uint64(point), group)
-            distance = if_less(0.0, offset * offset, distance, np.inf)
+            distance = where(offset * offset > 0.0, distance, np.inf)
             candidates[np.uint64(size)] = point
             store(distances, size, distance)
-            size += not all_less(reach, distance)
+            size += not all_of(reach < distance)
     return size
 
 
@@ -152,26 +144,26 @@ def _collect(
 def _select(distances: np.ndarray, size: int, count: int, group: np.ndarray) -> None:
     """Narrow each lane's reach to its `count`th distance, and say how many ties with it belong."""
     high = load(group, _REACH)
-    low, closer = filled(high, 0.0), filled(high, 0.0)  # `closer` distances lie below `low`
-    within = filled(high, size)  # and at most `within` do not exceed `high`
-    while not all_less(if_less(low, high, 1.0, 0.0), 0.5):
+    low, closer = full_like(high, 0.0), full_like(high, 0.0)  # `closer` distances lie below `low`
+    within = full_like(high, size)  # and at most `within` do not exceed `high`
+    while not all_of(where(low < high, 1.0, 0.0) < 0.5):
         # Squared distances are spread about evenly, so interpolation lands near the answer.
         share = (count - closer) / (within - closer + 0.5)
         guess = low + (high - low) * share
-        guess = if_less(guess, high, guess, low)
-        inside, below, above = filled(high, 0.0), low, high
+        guess = where(guess < high, guess, low)
+        inside, below, above = full_like(high, 0.0), low, high
         for i in range(size):
             distance = load(distances, i)
-            inside = inside + if_less(guess, distance, 0.0, 1.0)
-            inner = if_less(guess, distance, 0.0, distance)
-            outer = if_less(guess, distance, distance, np.inf)
-            below = if_less(below, inner, inner, below)
-            above = if_less(outer, above, outer, above)
+            inside = inside + where(guess < distance, 0.0, 1.0)
+            inner = where(guess < distance, 0.0, distance)
+            outer = where(guess < distance, distance, np.inf)
+            below = where(below < inner, inner, below)
+            above = where(outer < above, outer, above)
         # The limits move onto actual distances, so that they meet even where there are ties.
-        low = if_less(inside, count, above, if_less(count, inside, low, below))
-        high = if_less(inside, count, high, below)
-        closer = if_less(inside, count, inside, closer)
-        within = if_less(inside, count, within, inside)
+        low = where(inside < count, above, where(count < inside, low, below))
+        high = where(inside < count, high, below)
+        closer = where(inside < count, inside, closer)
+        within = where(inside < count, within, inside)
     store(group, _REACH, high)
     store(group, _TIES, count - closer)
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from canopyscale.core.errors import CanopyscaleError, suggest
 from canopyscale.core.jit import kernel
-from canopyscale.spatial.lanes import Lanes, filled, fused, if_less, root
+from canopyscale.core.lanes import Lanes, full_like, fused, root, where
 
 MODELS = ("spherical", "exponential", "gaussian", "nugget")
 SPHERICAL, EXPONENTIAL, GAUSSIAN, NUGGET = range(4)
@@ -107,7 +107,7 @@ def covariance(squares: Lanes, code: int, scale: float, partial_sill: float) -> 
     """Between two distinct points, from their squared distance. `scale` is 1 / range²."""
     scaled = squares * scale
     if code == SPHERICAL:
-        scaled = if_less(scaled, 1.0, scaled, 1.0)
+        scaled = where(scaled < 1.0, scaled, 1.0)
         return partial_sill * fused(root(scaled), fused(scaled, 0.5, -1.5), 1.0)
     if code == EXPONENTIAL:
         scaled = root(scaled)
@@ -117,8 +117,8 @@ def covariance(squares: Lanes, code: int, scale: float, partial_sill: float) -> 
 @kernel(inline="always")
 def _decay(u: Lanes) -> Lanes:
     """exp(-u) within 1e-13, as exp(-u / 64) ** 64. Unlike a call of `exp`, this vectorises."""
-    u = if_less(u, 50.0, u, 50.0)
-    value = filled(u, _TAYLOR[0])
+    u = where(u < 50.0, u, 50.0)
+    value = full_like(u, _TAYLOR[0])
     for power in range(1, len(_TAYLOR)):
         value = fused(value, u, _TAYLOR[power])
     for _ in range(6):

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from canopyscale.models.forest import lanes
+from canopyscale.core import lanes
 
 NO_CUT = -1.0
 SPARE = 64  # vectors may reach this far beyond what an array holds
@@ -133,9 +133,7 @@ def _place_by_counting(bench: Bench, start: int, size: int) -> None:
         ranks = lanes.cast(lanes.load(bench.drawn, block, _COUNT_LANES), np.int16)
         lower = lanes.full_like(ranks, 0)
         for other in range(start, start + size):
-            lower = lower + lanes.cast(
-                ranks > lanes.full_like(ranks, bench.drawn[_at(other)]), np.int16
-            )
+            lower = lower + lanes.cast(ranks > bench.drawn[_at(other)], np.int16)
         lanes.store(bench.places, block, lower)
 
 
@@ -191,13 +189,13 @@ def _best_gain(bench: Bench, start: int, size: int) -> float:
 @lanes.helper
 def _values(bench: Bench, start: int) -> Any:
     entries = lanes.load(bench.entries, start, _CUT_LANES)
-    return lanes.reinterpret(entries & lanes.full_like(entries, ~bench.level_mask), np.float64)
+    return lanes.reinterpret(entries & ~bench.level_mask, np.float64)
 
 
 @lanes.helper
 def _levels(bench: Bench, start: int) -> Any:
     entries = lanes.load(bench.entries, start, _CUT_LANES)
-    return entries & lanes.full_like(entries, bench.level_mask)
+    return entries & bench.level_mask
 
 
 @lanes.helper

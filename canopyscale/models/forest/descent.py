@@ -13,8 +13,8 @@ A tile holds the codes of 256 rows, feature by feature, and then the lowest code
 
 import numpy as np
 
+from canopyscale.core import lanes
 from canopyscale.core.jit import kernel
-from canopyscale.models.forest import lanes
 from canopyscale.models.forest.chance import draw_to_front
 from canopyscale.models.forest.encoding import LOWEST_CODE
 
@@ -153,9 +153,9 @@ def _cross_crown(
             codes = lanes.load(
                 cells, _feature(tree, bits, node) * _at(_STRIDE) + _at(row), _CROWN_LANES
             )
-            goes_right = lanes.cast(codes > lanes.full_like(codes, tree[node].value), np.uint8)
-            child = lanes.full_like(at, _left_child(tree, bits, node)) + goes_right
-            at = lanes.where(at == lanes.full_like(at, node), child, at)
+            goes_right = lanes.cast(codes > tree[node].value, np.uint8)
+            child = goes_right + _left_child(tree, bits, node)
+            at = lanes.where(at == node, child, at)
         lanes.store(places, row, at)
 
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from canopyscale.core import lanes
 from canopyscale.core.jit import kernel
-from canopyscale.models.forest import cuts, lanes
+from canopyscale.models.forest import cuts
 from canopyscale.models.forest.chance import draw_to_front
 from canopyscale.models.forest.cuts import NO_CUT, Bench
 
