@@ -7,6 +7,7 @@ import shapely
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.files import File, find_files, is_local, redact, with_sidecars
+from canopyscale.core.settings import RASTER_SUFFIXES
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 def files_of(location: str) -> list[File]:
     """The one file at a location, and after it the rest of its shapefile."""
-    files = find_files(location)
+    files = find_files(location, (".gpkg", ".shp", ".geojson", *RASTER_SUFFIXES))
     if len(files) > 1:
         raise CanopyscaleError(f"{redact(location)} matches {len(files)} files. Name just one.")
     return with_sidecars(files)

@@ -72,7 +72,9 @@ def _resolve(given: Any, info: ValidationInfo) -> Any:
     if not str(given).strip():
         raise ValueError("the path is empty")
     folder = (info.context or {}).get("folder", "")
-    return os.path.abspath(os.path.join(folder, os.path.expanduser(given)))
+    path = os.path.abspath(os.path.join(folder, os.path.expanduser(given)))
+    # A study file written on Windows is often run on a Linux cluster.
+    return path if os.path.exists(path) else os.path.normpath(path.replace("\\", "/"))
 
 
 def _unless_hidden(location: str, info: SerializationInfo) -> str:
@@ -84,6 +86,14 @@ def as_list(given: Any) -> Any:
     return given if isinstance(given, list | tuple) else [given]
 
 
+def _in_lower_case(given: Any) -> Any:
+    if isinstance(given, list | tuple):
+        return list(map(_in_lower_case, given))
+    return given.strip().lower() if isinstance(given, str) else given
+
+
+# Marks a keyword of ours, or a list of them, as opposed to a name from the user's files.
+ANY_CASE = BeforeValidator(_in_lower_case)
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 
 # A URL, or a path or glob that is made absolute from the study file's folder.

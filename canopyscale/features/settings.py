@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, NonNegativeInt, PositiveInt
 
-from canopyscale.core.settings import Location, Section
+from canopyscale.core.settings import ANY_CASE, Location, Section
 from canopyscale.features.presets import checked_percentiles, find_preset, reach
 
 
@@ -32,7 +32,7 @@ class FeatureSettings(Section):
         How many Moran eigenvectors of the samples' positions the models are given.
     """
 
-    preset: Annotated[str, AfterValidator(_known_preset)] = "full"
+    preset: Annotated[str, ANY_CASE, AfterValidator(_known_preset)] = "full"
     percentiles: Annotated[tuple[float, ...], BeforeValidator(checked_percentiles)] | None = None
     min_clear: PositiveInt | None = None
     coordinates: bool = False

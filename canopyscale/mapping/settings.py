@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from canopyscale.core.settings import Location, Section, as_list
+from canopyscale.core.settings import ANY_CASE, Location, Section
+from canopyscale.models.settings import known_kinds
 
 
 def _known_crs(given: Any) -> str:
@@ -21,7 +22,7 @@ def _known_crs(given: Any) -> str:
 
 
 def _flag_or_list(given: Any) -> Any:
-    return given if isinstance(given, bool) else as_list(given)
+    return given if isinstance(given, bool) else known_kinds(given)
 
 
 class MapSettings(Section):
@@ -50,7 +51,7 @@ class MapSettings(Section):
     zone_id: str | None = None
     interval: Annotated[float, Field(gt=0, lt=1)] = 0.9
     mosaic: Annotated[str, BeforeValidator(_known_crs)] | None = None
-    candidates: Annotated[bool | tuple[str, ...], BeforeValidator(_flag_or_list)] = False
+    candidates: Annotated[bool | tuple[str, ...], BeforeValidator(_flag_or_list), ANY_CASE] = False
 
     def maps_candidate(self, kind: str) -> bool:
         return self.candidates if isinstance(self.candidates, bool) else kind in self.candidates

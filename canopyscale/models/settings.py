@@ -6,11 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, create_model, model_validator
 
 from canopyscale.core.errors import suggest
-from canopyscale.core.settings import Location, Section, as_list
+from canopyscale.core.settings import ANY_CASE, Location, Section, as_list
 from canopyscale.models.kinds import KINDS
 
-KrigingChoice = Literal["auto", "none", "simple", "ordinary"]
 _MOST_COMBINATIONS = 1000
+
+
+def known_kinds(given: Any) -> list[str]:
+    for name in as_list(given):
+        if not isinstance(name, str) or name not in KINDS:
+            raise ValueError(f"unknown kind {name!r}. {suggest(str(name), KINDS)}")
+    return as_list(given)
+
+
+Kinds = Annotated[tuple[str, ...], BeforeValidator(known_kinds), ANY_CASE]
 
 if TYPE_CHECKING:
     _KindTables = Section
@@ -38,8 +47,8 @@ class ModelSettings(_KindTables):
         The key `from`: the folder of a saved model, to apply instead of fitting one.
     """
 
-    kinds: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = None
-    kriging: KrigingChoice = "auto"
+    kinds: Kinds | None = None
+    kriging: Annotated[Literal["auto", "none", "simple", "ordinary"], ANY_CASE] = "auto"
     max_samples: int = Field(default=100_000, ge=10, le=2_000_000)
     saved: Location | None = Field(default=None, alias="from")
 
@@ -53,9 +62,6 @@ class ModelSettings(_KindTables):
     def _check_kinds(self) -> Self:
         if self.kinds == ():
             raise ValueError(f"kinds is empty. Choose from: {', '.join(KINDS)}.")
-        for name in self.kinds or ():
-            if name not in KINDS:
-                raise ValueError(f"unknown kind {name!r}. {suggest(name, KINDS)}")
         for name in KINDS:
             if table := getattr(self, name):
                 _check_table(name, table)

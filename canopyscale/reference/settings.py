@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from canopyscale.core.frame import PLACE_COLUMNS
-from canopyscale.core.settings import Location, NameOrRaster, Names, Section, as_list
+from canopyscale.core.settings import ANY_CASE, Location, NameOrRaster, Names, Section, as_list
 from canopyscale.reference.cells import CELL_COLUMNS
 from canopyscale.reference.gedi import GediSettings
 from canopyscale.reference.inventory import InventorySettings
@@ -48,7 +48,7 @@ class ReferenceSettings(Section):
     min_coverage: Annotated[float, Field(gt=0, le=1)] = 0.9
     max_cells: Annotated[int, Field(ge=10, le=5_000_000)] = 1_000_000
     band: PositiveInt | None = None
-    ground: Literal["auto", "provided", "classify"] = "auto"
+    ground: Annotated[Literal["auto", "provided", "classify"], ANY_CASE] = "auto"
     percentile: Annotated[float, Field(ge=0, le=100)] = 95
     x: str | None = None
     y: str | None = None

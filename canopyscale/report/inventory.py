@@ -23,6 +23,7 @@ import pandas as pd
 from canopyscale.core.polygons import read_polygons
 from canopyscale.reference.inventory.sampling import sampling_estimates
 from canopyscale.report.results import CANDIDATE, Results
+from canopyscale.validation.samples import EIGENVECTOR
 
 if TYPE_CHECKING:
     from geopandas import GeoDataFrame
@@ -84,6 +85,7 @@ def _correlations(results: Results) -> pd.DataFrame:
     assert results.facts.reference
     first, targets = results.target(), list(results.targets[:_MOST_TARGETS])
     features = first.table("correlations", first=first.name)["second"].iloc[1:].tolist()
+    features = [name for name in features if not name.startswith(EIGENVECTOR)]
     path = results.facts.reference.samples_paths[first.summary["imagery"]]
     matrix = results.output.read_table(path, targets + features).corr()
     closest = matrix.loc[features, targets].abs().max(axis="columns").nlargest(_MOST_FEATURES)

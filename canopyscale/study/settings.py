@@ -73,6 +73,7 @@ class StudySettings(Section):
             "[experiment] needs a [reference] to learn from.": self.experiment and not learns,
             "[map] mask, zones and mosaic need imagery to map.": not self.imagery
             and (self.map.mask or self.map.zones or self.map.mosaic),
+            f"output = {self.output!r} is a file. Name a folder.": os.path.isfile(self.output),
             "Two imagery names differ only in letter case. Rename one.": (
                 len({name.lower() for name in self.imagery}) < len(self.imagery)
             ),

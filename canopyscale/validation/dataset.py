@@ -14,7 +14,7 @@ from canopyscale.core.folder import Folder
 from canopyscale.core.frame import PLACE_COLUMNS, Frame
 from canopyscale.core.seeds import derive_seed
 from canopyscale.models.recipe import Rows, even_mask
-from canopyscale.validation.samples import SampleSet
+from canopyscale.validation.samples import EIGENVECTOR, SampleSet
 
 DESIGN_COLUMNS = (*PLACE_COLUMNS, "group", "fold")
 LEAST_SAMPLES = 3
@@ -103,7 +103,7 @@ class Dataset:
         positions = self.require_positions("eigenvectors")
         eigenvectors = MoranEigenvectors(count).fit(positions)
         values = eigenvectors.transform(positions).astype(np.float32)
-        added = [f"eigenvector_{number + 1}" for number in range(values.shape[1])]
+        added = [f"{EIGENVECTOR}{number + 1}" for number in range(values.shape[1])]
         return replace(
             self,
             features={name: np.hstack([table, values]) for name, table in self.features.items()},

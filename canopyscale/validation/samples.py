@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+EIGENVECTOR = "eigenvector_"  # and a number: a feature that is added to the stored samples
+
 
 @dataclass(frozen=True)
 class SampleSet:

@@ -1,10 +1,10 @@
 """The [validation] table of a study file."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import PositiveFloat, model_validator
 
-from canopyscale.core.settings import NameOrRaster, Section
+from canopyscale.core.settings import ANY_CASE, NameOrRaster, Section
 
 MOST_FOLDS = 200
 
@@ -34,11 +34,11 @@ class ValidationSettings(Section):
         removes when there are few samples and features.
     """
 
-    split: SplitName = "auto"
+    split: Annotated[SplitName, ANY_CASE] = "auto"
     folds: int | NameOrRaster = 5
     block_size: PositiveFloat | None = None
     buffer: PositiveFloat | None = None
-    importance: Literal["auto", "removal", "permutation", "none"] = "auto"
+    importance: Annotated[Literal["auto", "removal", "permutation", "none"], ANY_CASE] = "auto"
 
     @model_validator(mode="after")
     def _check_combination(self) -> Self:

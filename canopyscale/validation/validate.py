@@ -79,7 +79,7 @@ def validate(
     names = _predictors(table, _column(table, target, "target"), predictors, others)
     if interval is not None and not 0 < interval < 1:
         raise CanopyscaleError(f"`interval` is {interval}. Give a level between 0 and 1, like 0.9.")
-    ModelSettings.checked({"kriging": kriging})
+    kriging = ModelSettings.checked({"kriging": kriging}).kriging
     settings = ValidationSettings.checked(
         {
             "split": split if isinstance(split, str) else "auto",

@@ -23,6 +23,8 @@ ELSEWHERE = GeoBox((9, 9), Affine(30, 0, 600_000, 0, -30, 5_000_000), "EPSG:3261
         ('output = "out"', "", "output is missing"),
         ('output = "out"', 'output = "scenes"', "also a source"),
         ('"scenes"', r'"C:\Users\me"', "Write paths with /"),
+        ('output = "out"', 'output = "height.tif"', "is a file"),
+        ("[map]", '[map]\ncandidates = "forrest"', "Did you mean 'forest'"),
         ('"scenes"', "scenes", "Put text in"),
         ("[false]", "[False]", "not valid TOML.*line"),
         ("folds = 3", "folds = 1", "folds = 1 is out of range"),
@@ -49,6 +51,12 @@ def test_the_command_line_refuses_unscaled_reflectance_without_a_traceback(fresh
     assert ended.returncode == 1
     assert len(ended.stderr.splitlines()) == 1
     assert "scale" in ended.stderr
+
+
+def test_keywords_in_any_case_and_paths_from_windows_mean_the_same(fresh):
+    clean = read_settings(fresh / "study.toml")
+    edit(fresh, '"full"', '"Full"', '["forest"]', '"FOREST"', '"blocks"', '"Blocks "')
+    assert read_settings(edit(fresh, '"height.tif"', r"'.\scenes\..\height.tif'")) == clean
 
 
 def test_init_writes_a_valid_study_once(tmp_path):
