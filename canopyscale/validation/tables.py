@@ -133,7 +133,7 @@ def _by_class(
             "mean": values[members].mean(),
             **score(observed[members], predicted[members]),
             "coverage": coverage((predicted - observed)[members], half_width[members]),
-            "width": 2 * half_width[members].mean(),
+            "width": 2 * pd.Series(half_width[members]).mean(),  # some folds may have no interval
         }
         for members in (classes == number for number in np.unique(classes))
     )

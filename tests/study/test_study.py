@@ -125,6 +125,17 @@ def test_a_table_with_its_own_predictors_needs_no_imagery(finished, tmp_path):
     assert result.maps == {}
 
 
+def test_plots_with_eigenvectors_are_mapped_and_reported(done, client):
+    samples = pd.read_parquet(done / "out/samples/hls.parquet")[::25]
+    samples[["lon", "lat", "height"]].to_csv(done / "plots.csv", index=False)
+    edit(
+        done, '"height.tif"', '"plots.csv"\ncrs = 4326', '"full"', '"eucalyptus"\neigenvectors = 3'
+    )
+    result = cs.Study.from_file(done / "study.toml").run(quiet=True)
+    assert result.computed.keys() >= {"maps", "report"}
+    assert (done / "out/models/height/eigenvectors.npz").exists()
+
+
 def test_a_users_file_in_the_output_is_never_replaced(fresh):
     (fresh / "out").mkdir()
     (fresh / "out/scores.csv").write_text("mine")

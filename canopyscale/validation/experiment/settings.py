@@ -9,6 +9,7 @@ from canopyscale.core.settings import ANY_CASE, Section, as_list
 MOST_RUNS = 10_000
 MOST_TREES = 10_000
 
+_Split = Literal["random", "spatial"]
 # One value or several, in any order.
 _LEVELS = (
     BeforeValidator(as_list),
@@ -37,10 +38,7 @@ class ExperimentSettings(Section):
     """
 
     sizes: Annotated[tuple[float, ...], *_LEVELS] = (0.01, *(step / 20 for step in range(1, 11)))
-    splits: Annotated[tuple[Literal["random", "spatial"], ...], *_LEVELS, ANY_CASE] = (
-        "random",
-        "spatial",
-    )
+    splits: Annotated[tuple[_Split, ...], *_LEVELS, ANY_CASE] = ("random", "spatial")
     coordinates: Annotated[tuple[bool, ...], *_LEVELS] = (False, True)
     runs: Annotated[int, Field(ge=1, le=MOST_RUNS)] = 300
     trees: Annotated[int, Field(ge=1, le=MOST_TREES)] = 500
