@@ -48,8 +48,7 @@ def store_predictions(output: Folder, heights: np.ndarray) -> PredictedMap:
     layers = {"prediction": Layer("float32", np.nan), OWNED: Layer("uint8", 0)}
     attributes = {"bands": ["prediction"], "provenance": provenance}
     store.declare(GRID, layers, (BLOCK, BLOCK), attributes=attributes)
-    store.array("prediction", writable=True)[:] = heights
-    store.array(OWNED, writable=True)[:] = 1
+    store.write({"prediction": heights, OWNED: np.ones(GRID.shape, np.uint8)}, np.s_[:, :])
     store.finish()
     return PredictedMap("maps", "", [(TILE, Unit("p", "", ("p.zarr",)))])
 

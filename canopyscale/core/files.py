@@ -4,9 +4,10 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -14,6 +15,9 @@ from fsspec.implementations.local import LocalFileSystem
 from canopyscale.core.errors import CanopyscaleError
 
 RECORDS = ".canopyscale"  # the folder, inside an output folder, for what is not a result
+_REQUESTS_AT_ONCE = 32
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, order=True)
@@ -49,8 +53,17 @@ def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
         # Other processes write here too, so a remembered listing would be wrong.
         return fsspec.url_to_fs(url, use_listings_cache=False)
     except (ImportError, ValueError) as error:
-        remedy = " Run: pip install s3fs" if url.startswith("s3") else ""
-        raise CanopyscaleError(f"Cannot open {redact(url)}: {error}.{remedy}") from error
+        protocol = url.partition("://")[0]
+        remedy = " Run: pip install s3fs" if protocol == "s3" else ""
+        raise CanopyscaleError(f"Cannot open {protocol}:// addresses: {error}.{remedy}") from error
+
+
+def overlapped(request: Callable[[Any], T], items: Iterable[Any], url: str) -> list[T]:
+    """`[request(item) for item in items]`, many at once if they wait on the storage at `url`."""
+    if is_local(url):
+        return list(map(request, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(request, items))
 
 
 def find_files(source: Source, suffixes: tuple[str, ...] = ("",)) -> list[File]:

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from canopyscale.core.errors import require_known_format
-from canopyscale.core.files import filesystem, is_local
+from canopyscale.core.files import filesystem, is_local, overlapped
 from canopyscale.core.version import FORMAT_VERSION
 
 _FORMAT_KEY = b"canopyscale_format"
@@ -57,8 +57,12 @@ class Folder:
         return fs.cat_file(inner)
 
     def write_bytes(self, path: str, content: bytes) -> None:
-        with self._writing(path) as file:
-            file.write(content)
+        if is_local(self.root):
+            with self._writing(path) as file:
+                file.write(content)
+        else:  # one request, where an upload that is committed afterwards takes three
+            fs, inner = filesystem(self.url(path))
+            fs.pipe_file(inner, content)
 
     def upload(self, local_path: str, path: str) -> None:
         """Copy in a file that may be larger than memory."""
@@ -78,6 +82,9 @@ class Folder:
         table = pq.read_table(content, columns=columns, filters=filters)
         require_known_format(int((table.schema.metadata or {}).get(_FORMAT_KEY, 1)), self.url(path))
         return table.to_pandas()
+
+    def read_tables(self, paths: Iterable[str]) -> list[pd.DataFrame]:
+        return overlapped(self.read_table, paths, self.root)
 
     def write_table(self, path: str, frame: pd.DataFrame) -> None:
         """Store a table as Parquet, stamped with the format version."""

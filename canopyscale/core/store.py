@@ -3,8 +3,9 @@
 import base64
 import struct
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import setitem
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,10 @@ import xarray as xr
 import zarr
 from odc.geo.geobox import GeoBox
 from zarr.codecs import BloscCodec
+from zarr.storage import MemoryStore
 
 from canopyscale.core.errors import CanopyscaleError, require_known_format
+from canopyscale.core.files import overlapped
 from canopyscale.core.folder import Folder
 from canopyscale.core.grid import grid_coordinates
 from canopyscale.core.version import FORMAT_VERSION
@@ -29,6 +32,17 @@ class Layer:
     dtype: str
     fill: float
     scale: float | None = None
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """An open store, from which tasks read blocks of unscaled values."""
+
+    url: str
+    group: Any  # a zarr.Group
+
+    def read(self, names: Iterable[str], where: tuple[slice, ...]) -> list[np.ndarray]:
+        return overlapped(lambda name: self.group[name][where], names, self.url)
 
 
 @dataclass(frozen=True)
@@ -50,10 +64,9 @@ class RasterStore:
         coordinates = grid_coordinates(grid)
         if times is not None:
             coordinates["time"] = xr.DataArray(np.asarray(times, "datetime64[ns]"), dims="time")
-        group = zarr.open_group(self.url, mode="a", use_consolidated=False)
-        group.attrs.put(stamp)
-        for name in [*coordinates, *(f"{name}/zarr.json" for name in layers)]:
-            Folder(self.url).remove(name)
+        # Drafted in memory, because Zarr would make eight requests in a row for each variable.
+        files: dict[str, Any] = {}
+        group = zarr.create_group(MemoryStore(files), attributes=stamp)
         shape = (*([] if times is None else [len(times)]), *grid.shape)
         dimensions = ("time", "y", "x")[-len(shape) :]
         for name, coordinate in coordinates.items():
@@ -62,6 +75,8 @@ class RasterStore:
             group.create_array(
                 name,
                 data=variable.values,
+                chunks=variable.shape,
+                config={"write_empty_chunks": True},  # or an earlier run's values would stay
                 dimension_names=[str(dimension) for dimension in variable.dims],
                 attributes=variable.attrs,
             )
@@ -76,17 +91,28 @@ class RasterStore:
                 dimension_names=dimensions,
                 attributes=_cf_attributes(layer),
             )
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata")  # is not yet in the standard
+            zarr.consolidate_metadata(group.store)
+        folder = Folder(self.url)
+        overlapped(lambda name: folder.write_bytes(name, files[name].to_bytes()), files, self.url)
 
-    def array(self, name: str, *, writable: bool = False) -> zarr.Array:
-        """One variable as stored, unscaled. Tasks read and write blocks through this."""
-        return zarr.open_array(f"{self.url}/{name}", mode="r+" if writable else "r", zarr_format=3)
+    def blocks(self, *, writable: bool = False) -> "Blocks":
+        """The variables as stored, all opened by one request."""
+        mode: Any = "r+" if writable else "r"
+        group = zarr.open_group(self.url, mode=mode, zarr_format=3, use_consolidated=True)
+        return Blocks(self.url, group)
+
+    def write(self, layers: Mapping[str, np.ndarray], where: tuple[slice, ...]) -> None:
+        """Store a block of some variables."""
+        group = self.blocks(writable=True).group
+        overlapped(lambda name: setitem(group[name], where, layers[name]), layers, self.url)
 
     def finish(self) -> None:
         """Mark the store whole, once every chunk is written."""
-        zarr.open_group(self.url, mode="r+", use_consolidated=False).attrs["complete"] = True
-        with warnings.catch_warnings():  # xarray looks for this, and warns when it is missing
-            warnings.filterwarnings("ignore", "Consolidated metadata")
-            zarr.consolidate_metadata(self.url)
+        metadata = Folder(self.url).read_json("zarr.json")
+        metadata["attributes"]["complete"] = True
+        Folder(self.url).write_json("zarr.json", metadata)
 
     def open(self, **options: Any) -> xr.Dataset:
         """The store as a lazy Dataset. An unfinished one is refused: its gaps look like nodata."""

@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from canopyscale.core import progress
 from canopyscale.core.errors import CanopyscaleError, require_known_format
-from canopyscale.core.files import RECORDS
+from canopyscale.core.files import RECORDS, overlapped
 from canopyscale.core.folder import Folder
 from canopyscale.core.lease import Lease
 from canopyscale.core.tasks import parallel_map, stream
@@ -101,15 +101,23 @@ class Ledger:
         is_whole = all(map(self.output.exists, unit.paths))
         return "done" if record["fingerprint"] == unit.fingerprint and is_whole else "stale"
 
+    def states(self, units: Iterable[Unit]) -> list[State]:
+        return overlapped(self.state, units, self.output.root)
+
+    def pending(self, units: Sequence[Unit]) -> list[Unit]:
+        """Those that are not done. Raises if one would replace something that no run wrote."""
+        states = zip(units, self.states(units), strict=True)
+        pending = [unit for unit, state in states if state != "done"]
+        overlapped(self._refuse_foreign_files, pending, self.output.root)
+        return pending
+
     def summary(self, unit: Unit) -> Any:
         """What `finish` returned for a unit that is done."""
         return self._records(unit).read_json("done.json")["result"]
 
-    def complete(self, units: Iterable[Unit]) -> int:
+    def complete(self, units: Sequence[Unit]) -> int:
         """Do the units that are not done, their parts side by side. Returns how many those were."""
-        pending = [unit for unit in units if self.state(unit) != "done"]
-        for unit in pending:
-            self.refuse_foreign_files(unit)
+        pending = self.pending(units)
         for (running, name), result in stream(self._unfinished_parts(pending)):
             running.results[name] = result
             running.waiting -= 1
@@ -130,8 +138,7 @@ class Ledger:
             self.output.remove(path)
         records.remove("begun.json")
 
-    def refuse_foreign_files(self, unit: Unit) -> None:
-        """Raise if doing the unit would replace something that no run wrote."""
+    def _refuse_foreign_files(self, unit: Unit) -> None:
         begun = _read(self._records(unit), "begun.json")
         for path in {*unit.paths, *unit.scratch}.difference(begun["result"] if begun else ()):
             if self.output.exists(path):
@@ -205,10 +212,10 @@ def resumable_map(function: Callable[..., Any], items: Sequence[Any], *shared: A
 
 def _recall(parts: Iterable[Part], records: Folder) -> tuple[dict[str, Any], list[Part]]:
     """Every part's result by name, None for those that are still to do, and those parts."""
-    kept, results, unfinished = set(records.names()), {}, []
+    names, results, unfinished = records.names(), {}, []
+    kept = dict(zip(names, overlapped(partial(_read, records), names, records.root), strict=True))
     for part in parts:
-        name = f"{part.name}.json"
-        record = _read(records, name) if name in kept else None
+        record = kept.get(f"{part.name}.json")
         is_done = record is not None and record["fingerprint"] == part.fingerprint
         results[part.name] = record["result"] if record and is_done else None
         if not is_done:

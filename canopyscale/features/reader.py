@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-import zarr
 
 from canopyscale.core.errors import CanopyscaleError
 from canopyscale.core.grid import LON_LAT, Window, centres_at, transform_points
+from canopyscale.core.store import Blocks, RasterStore
 from canopyscale.core.tiles import Tile
 from canopyscale.core.warp import average_onto
 from canopyscale.features.definition import COORDINATES, FeatureDefinition
@@ -44,36 +43,37 @@ class FeatureReader:
         """The wanted layers, and any that come with them for free."""
         store = self._open()
         halo = self.definition.halo
-        for median, names in self.definition.window_features.items():
-            if wanted.intersection(names):
-                padded = self._padded(store[median], window, halo)
-                yield median, padded[halo:-halo, halo:-halo]
-                statistics = window_statistics(padded, self.definition.window_sizes)
-                yield from zip(names, statistics, strict=True)
-                wanted -= {median, *names}
+        features_of = self.definition.window_features
+        medians = [name for name in features_of if wanted.intersection(features_of[name])]
+        for median, padded in zip(medians, self._padded(store, medians, window), strict=True):
+            yield median, padded[halo:-halo, halo:-halo]
+            statistics = window_statistics(padded, self.definition.window_sizes)
+            yield from zip(features_of[median], statistics, strict=True)
+            wanted -= {median, *features_of[median]}
         if wanted.intersection(COORDINATES):
             x, y = centres_at(self.tile.grid, *np.mgrid[window])
             yield from zip(
                 COORDINATES, transform_points(x, y, self.tile.grid.crs, LON_LAT), strict=True
             )
-        for name in wanted.difference(COORDINATES):
-            if name in self.covariates:
-                yield name, average_onto(self.covariates[name], self.tile.grid[window])[0]
-            else:
-                yield name, store[name][window]
+        for name in wanted.intersection(self.covariates):
+            yield name, average_onto(self.covariates[name], self.tile.grid[window])[0]
+        stored = list(wanted.difference(COORDINATES, self.covariates))
+        yield from zip(stored, store.read(stored, window), strict=True)
 
-    def _open(self) -> Any:
-        store = zarr.open_group(self.url, mode="r", zarr_format=3)
-        if not store.attrs["complete"]:
+    def _open(self) -> Blocks:
+        store = RasterStore(self.url).blocks()
+        if not store.group.attrs["complete"]:
             raise CanopyscaleError(f"{self.url} is unfinished. Run the features stage first.")
         return store
 
-    def _padded(self, layer: zarr.Array, window: Window, halo: int) -> np.ndarray:
-        """A window with `halo` more cells on every side, which are NaN beyond the grid."""
+    def _padded(self, store: Blocks, names: Sequence[str], window: Window) -> list[np.ndarray]:
+        """Windows with the halo's cells on every side, which are NaN beyond the grid."""
+        halo = self.definition.halo
         sides = zip(window, self.tile.grid.shape, strict=True)
         reach = [(min(halo, side.start), min(halo, length - side.stop)) for side, length in sides]
         rows, columns = (
             slice(side.start - before, side.stop + after)
             for side, (before, after) in zip(window, reach, strict=True)
         )
-        return np.pad(layer[rows, columns], halo - np.array(reach), constant_values=np.nan)
+        layers = store.read(names, (rows, columns))
+        return [np.pad(each, halo - np.array(reach), constant_values=np.nan) for each in layers]

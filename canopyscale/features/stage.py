@@ -1,16 +1,15 @@
 """The features stage: each tile's cube is reduced through time, block by block."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
-import zarr
 
 from canopyscale.core.fingerprint import fingerprint
 from canopyscale.core.folder import Folder, safe_name
 from canopyscale.core.grid import Window, window_name, windows
-from canopyscale.core.store import Layer, RasterStore
+from canopyscale.core.store import Blocks, Layer, RasterStore
 from canopyscale.core.tiles import Tile
 from canopyscale.core.units import Part, Unit
 from canopyscale.features.definition import CLEAR_COUNT, FeatureDefinition
@@ -41,7 +40,7 @@ def features_unit(
         names = (*definition.metrics, *definition.metrics_of(definition.layers))
         layers = dict.fromkeys(names, Layer("float32", np.nan)) | {CLEAR_COUNT: Layer("int32", -1)}
         store.declare(tile.grid, layers, (_CHUNK, _CHUNK))
-        band = source.array(definition.bands[0])
+        band = source.blocks().group[definition.bands[0]]
         needed = min_clear or (1 if band.shape[0] < _SHORT_SERIES else 3)
         rows, columns = (_CHUNK * math.ceil(length / _CHUNK) for length in band.chunks[1:])
         for window in windows(tile.grid.shape.yx, (rows, columns)):
@@ -66,26 +65,27 @@ def reduce_block(
     min_clear: int,
 ) -> int:
     """Write one block of features, and return how many of its cells have them all."""
-    bands = {name: cube.array(name) for name in definition.bands}
-    reduced = _reduce(bands, tuple(definition.formulas.values()), definition.percentiles, window)
+    blocks, formulas = cube.blocks(), tuple(definition.formulas.values())
+    reduced = _reduce(blocks, definition.bands, formulas, definition.percentiles, window)
     metrics, clear_count = reduced[:-1], reduced[-1]
     np.copyto(metrics, np.nan, where=clear_count < min_clear)
     layers = dict(zip(definition.metrics, metrics, strict=True))
     for name in definition.layers:
-        reduced = _reduce({name: cube.array(name)}, (name,), definition.percentiles, window)
+        reduced = _reduce(blocks, (name,), (name,), definition.percentiles, window)
         layers.update(zip(definition.metrics_of([name]), reduced[:-1], strict=True))
-    for name, values in (layers | {CLEAR_COUNT: clear_count.astype(np.int32)}).items():
-        store.array(name, writable=True)[window] = values
+    store.write(layers | {CLEAR_COUNT: clear_count.astype(np.int32)}, window)
     return int(np.isfinite(metrics).all(axis=0).sum())
 
 
 def _reduce(
-    bands: Mapping[str, zarr.Array],
+    cube: Blocks,
+    names: Sequence[str],
     formulas: Sequence[str],
     percentiles: tuple[float, ...],
     window: Window,
 ) -> np.ndarray:
     """Reduce a window of a cube, holding one column of its chunks at a time."""
+    bands = {name: cube.group[name] for name in names}
     encodings = {
         name: encoding_of({**band.attrs, "_FillValue": band.fill_value})
         for name, band in bands.items()
@@ -98,5 +98,5 @@ def _reduce(
         there = np.s_[
             :, top + rows.start : top + rows.stop, left + columns.start : left + columns.stop
         ]
-        out[:, rows, columns] = reduction(*(np.asarray(band[there]) for band in bands.values()))
+        out[:, rows, columns] = reduction(*cube.read(names, there))
     return out

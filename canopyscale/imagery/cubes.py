@@ -110,6 +110,6 @@ def _write_block(
     store: RasterStore, reader: Reader, days: list[Day], grid: GeoBox, first: int, window: Window
 ) -> list[str]:
     cells, skipped = reader.read(days, grid)
-    for role, values in zip(reader.recipe.steps, cells, strict=True):
-        store.array(role, writable=True)[(slice(first, first + len(days)), *window)] = values
+    layers = dict(zip(reader.recipe.steps, cells, strict=True))
+    store.write(layers, (slice(first, first + len(days)), *window))
     return skipped

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import zarr
 
+from canopyscale.core.files import overlapped
 from canopyscale.core.folder import Folder
 from canopyscale.core.grid import Window
+from canopyscale.core.store import Blocks, RasterStore
 from canopyscale.core.tiles import Tile
 from canopyscale.core.units import Unit
 from canopyscale.features.reader import FeatureReader
@@ -49,7 +50,7 @@ class PredictedMap:
     def open(self, output: Folder) -> list["PredictedTile"]:
         """The tiles that had imagery."""
         urls = ((output.url(unit.paths[0]), tile) for tile, unit in self.predictions)
-        tiles = (PredictedTile.open(url, tile) for url, tile in urls)
+        tiles = overlapped(lambda pair: PredictedTile.open(*pair), urls, output.root)
         return [tile for tile in tiles if "target" in tile.provenance]
 
 
@@ -58,23 +59,24 @@ class PredictedTile:
     """A finished store of predictions, open for reading."""
 
     tile: Tile
-    store: Any  # a zarr.Group
+    store: Blocks
 
     @classmethod
     def open(cls, url: str, tile: Tile) -> "PredictedTile":
-        return cls(tile, zarr.open_group(url, mode="r", zarr_format=3))
+        return cls(tile, RasterStore(url).blocks())
 
     @property
     def bands(self) -> tuple[str, ...]:
-        return tuple(self.store.attrs["bands"])
+        return tuple(self.store.group.attrs["bands"])
 
     @property
     def provenance(self) -> dict[str, Any]:
-        return dict(self.store.attrs["provenance"])
+        return dict(self.store.group.attrs["provenance"])
 
     def read(self, window: Window, *, rim: bool = False) -> np.ndarray:
         """Float32 (bands, h, w), with NaN where there is no prediction."""
-        values = np.stack([self.store[band][window] for band in self.bands])
+        *bands, owned = self.store.read((*self.bands, OWNED), window)
+        values = np.stack(bands)
         if not rim:
-            np.copyto(values, np.nan, where=self.store[OWNED][window] == 0)
+            np.copyto(values, np.nan, where=owned == 0)
         return values

@@ -8,6 +8,7 @@ from odc.geo.geobox import GeoBox
 from rasterio.enums import Resampling
 from rasterio.warp import reproject
 
+from canopyscale.core.files import overlapped
 from canopyscale.core.rasters import open_raster, raster_grid
 from canopyscale.core.tasks import parallel_map
 from canopyscale.core.warp import source_grid
@@ -21,7 +22,7 @@ def read_overview(
 
     `band` is a number or a name. It is NaN in tiles that lack it.
     """
-    grids = [source_grid(url) for url in urls]
+    grids = overlapped(source_grid, urls, urls[0])
     whole = mosaic_grid(grids, str(grids[len(grids) // 2].crs))
     factor = math.ceil(max(whole.shape) / size)
     grid = whole.zoom_out(factor)

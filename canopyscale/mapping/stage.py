@@ -131,11 +131,11 @@ def predict_block(
         features = features.compress(wanted.ravel(), axis=1)
     centres = x[inner][wanted], y[inner][wanted]
     positions = predictor.frame.locate(*centres, tile.grid.crs) if predictor.frame else None
+    layers = {OWNED: owned[inner]}
     for band, values in predictor.predict_bands(features.T, positions).items():
-        block = np.full(wanted.shape, np.nan, np.float32)
-        block[wanted] = values
-        store.array(band, writable=True)[window] = block
-    store.array(OWNED, writable=True)[window] = owned[inner]
+        layers[band] = np.full(wanted.shape, np.nan, np.float32)
+        layers[band][wanted] = values
+    store.write(layers, window)
     return int((wanted & owned[inner]).sum())
 
 

@@ -99,7 +99,7 @@ def samples_unit(
         cells = Cells(output.read_table(CELLS), Counter(before["dropped"]), before["notes"])
         cells.period, cells.names_records = before["period"], isinstance(source, Plots)
         values = {
-            imagery: _joined((output.read_table(p) for i, p in pieces if i == imagery), stored)
+            imagery: _joined(output.read_tables(p for i, p in pieces if i == imagery), stored)
             for imagery, stored in features.items()
         }
         predictors = {imagery: stored.predictors for imagery, stored in features.items()}

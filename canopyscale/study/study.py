@@ -53,7 +53,7 @@ class Study:
         """How many units of each stage are `done`, `stale` and `left`."""
         plan, rows = self._plan(pin=False), []
         for stage in STAGES:
-            if states := Counter(map(plan.ledger.state, units_of(plan, stage))):
+            if states := Counter(plan.ledger.states(units_of(plan, stage))):
                 rows.append([stage, states["done"], states["stale"], states["left"]])
         return pd.DataFrame(rows, columns=["stage", "done", "stale", "left"])
 
@@ -84,14 +84,11 @@ class Study:
         """
         stages, display = self._stages_until(until), Display(quiet=quiet)
         plan = self._plan(refresh=refresh)
-        pending = [unit for stage in stages for unit in units_of(plan, stage)]
-        pending = [unit for unit in pending if plan.ledger.state(unit) != "done"]
+        units = [unit for stage in stages for unit in units_of(plan, stage)]
         computed: Counter[str] = Counter()
         with ExitStack() as stack:
             ledger = Ledger(plan.output, lease := stack.enter_context(exclusive(plan.output)))
-            for unit in pending:
-                ledger.refuse_foreign_files(unit)
-            if pending:
+            if ledger.pending(units):
                 client = stack.enter_context(connect(scheduler, workers, memory))
                 check_workers(client, plan.inputs.examples, lease)
             for stage in stages:

@@ -18,7 +18,7 @@ def test_plain_xarray_reads_a_store_and_we_refuse_an_unfinished_one(tmp_path):
     store = RasterStore(str(tmp_path / "cube.zarr"))
     times = np.datetime64("2020-01-01") + np.arange(2)
     store.declare(grid, {"red": Layer("int16", -9999, 1e-4)}, (1, 4, 4), times)
-    store.array("red", writable=True)[0] = 250
+    store.write({"red": 250}, np.s_[:1, :, :])
     with pytest.raises(CanopyscaleError, match="unfinished"):
         store.open()
     store.finish()

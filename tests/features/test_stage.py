@@ -38,7 +38,7 @@ def output(tmp_path_factory):
     clear = rng.random((12, *GRID.shape)) < 0.4
     for name, layer in layers.items():
         values = rng.integers(100, 1000 if name == "blue" else 4000, clear.shape)
-        store.array(name, writable=True)[:] = np.where(clear, values, layer.fill)
+        store.write({name: np.where(clear, values, layer.fill)}, ...)
     store.finish()
     Ledger(output).complete([features_unit(output, "hls", TILE, CUBE, define())])
     return output

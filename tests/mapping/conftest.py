@@ -66,7 +66,7 @@ class Landscape:
         ]
         predictions = list(zip(tiles, units, strict=True))
         Ledger(output).complete(units)
-        Ledger(output).complete(map_unit(output, "maps/h", *each) for each in predictions)
+        Ledger(output).complete([map_unit(output, "maps/h", *each) for each in predictions])
         return output, PredictedMap("maps/h", self.folder.url("model"), predictions)
 
 
@@ -80,7 +80,7 @@ def landscape(tmp_path_factory):
         values = Landscape.height(*cell_centres(grid), grid.crs) / 100
         if name == "a":
             values[11:20, 11:30] = np.nan
-        store.array("nir_p50", writable=True)[:] = values
+        store.write({"nir_p50": values}, ...)
         store.finish()
     nir = np.linspace(0.1, 0.5, 30)[:, None]
     model = StepwiseRegressor().fit(nir, 100 * nir[:, 0] + 1e-7 * (-1) ** np.arange(30))

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster
@@ -21,6 +22,8 @@ from pandas.testing import assert_frame_equal
 import canopyscale as cs
 from canopyscale.core.cluster import local_cluster
 from canopyscale.core.folder import Folder
+from canopyscale.core.mgrs import tile_grid
+from canopyscale.core.store import Layer, RasterStore
 from canopyscale.study.stages import STAGES
 from tests.study.helpers import COMMAND, assert_same_results, command, edit
 
@@ -78,6 +81,25 @@ def test_inputs_and_output_on_s3_equal_the_local_run(
     assert os.listdir(tmp_path) == ["study.toml"]
     assert_same_results(finished / "out", f"{bucket}/out")
     assert cs.Study.from_file(path).run(quiet=True).computed == {}
+
+
+def test_a_block_of_many_variables_takes_one_request_for_each(bucket, monkeypatch):
+    import s3fs
+
+    store, names = RasterStore(f"{bucket}/a.zarr"), [f"v{number}" for number in range(30)]
+    grid, block = tile_grid("19LBJ")[:8, :8], np.s_[0:8, 0:8]
+    store.declare(grid, dict.fromkeys(names, Layer("int16", -1)), (8, 8))
+    call, requests = s3fs.S3FileSystem._call_s3, []
+
+    def counted(self, method, *arguments, **options):
+        requests.append(method)
+        return call(self, method, *arguments, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_call_s3", counted)
+    store.write({name: np.full((8, 8), number) for number, name in enumerate(names)}, block)
+    assert [values[0, 0] for values in store.blocks().read(names, block)] == list(range(30))
+    assert requests.count("put_object") == 30
+    assert requests.count("get_object") <= 32
 
 
 def test_a_run_survives_kills_in_every_stage(simulated, finished, cluster, tmp_path):

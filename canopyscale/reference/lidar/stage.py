@@ -38,7 +38,7 @@ def survey_unit(
             yield Part(name, partial(_store_job, job, ground, percentile, output, name))
 
     def finish(paths: list[str]) -> dict[str, int]:
-        table = reference_table(map(output.read_table, paths), grids)
+        table = reference_table(output.read_tables(paths), grids)
         output.write_table(LIDAR_TABLE, table)
         return {"cells": len(table)}
 
