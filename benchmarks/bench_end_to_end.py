@@ -42,11 +42,6 @@ def rows() -> Iterator[Row]:
             "The same, with the script's four bands", "s wall", seconds, "script", theirs.wall, 4
         )
 
-        alone = measure(*CANOPYSCALE, "run", write_study(folder, DATES, *AMAZON), "--workers", 1)
-        for stage in "cubes", "features", "validation", "maps":
-            two, one = ours.stage(stage), alone.stage(stage)
-            yield Row(f"Two workers, {stage}", "s wall", two, "one worker", one, 1.8)
-
 
 def _require_agreement(ours: Path, theirs: Path, their_rmse: float) -> None:
     scores = pd.read_csv(ours / "scores.csv").query("selected and split == 'groups'")

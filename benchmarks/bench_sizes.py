@@ -10,19 +10,19 @@ import xarray as xr
 
 from benchmarks.forest_samples import simulated_metrics
 from benchmarks.harness import Row
-from benchmarks.whole_runs import CANOPYSCALE, measure
+from benchmarks.whole_runs import CANOPYSCALE, Usage, measure, two_workers_against_one
 from canopyscale.core.grid import BANDS, grid_coordinates
 from canopyscale.simulate.demo import demo_grid
 
 SIDE = 256
 
 
-def run(folder: Path, *settings: str) -> float:
-    (folder / "study.toml").write_text("\n".join(['output = "out"', *settings]))
-    return measure(*CANOPYSCALE, "run", folder / "study.toml", "--workers", 2).wall
+def run(folder: Path, *settings: str, workers: int = 2) -> Usage:
+    (folder / "study.toml").write_text("\n".join([f'output = "out{workers}"', *settings]))
+    return measure(*CANOPYSCALE, "run", folder / "study.toml", "--workers", workers)
 
 
-def of_samples(folder: Path, count: int) -> float:
+def of_samples(folder: Path, count: int, *more: str, workers: int = 2) -> Usage:
     values, heights = simulated_metrics(count, 30, None)
     x, y = np.random.default_rng(0).uniform(0, 90 * count**0.5, (2, count))
     table = pd.DataFrame(values).add_prefix("f")
@@ -30,7 +30,8 @@ def of_samples(folder: Path, count: int) -> float:
         folder / "plots.parquet"
     )
     predictors = f"predictors = {list(table)}"
-    return run(folder, "[reference]", 'source = "plots.parquet"', 'crs = "EPSG:32719"', predictors)
+    reference = "[reference]", 'source = "plots.parquet"', 'crs = "EPSG:32719"', predictors
+    return run(folder, *reference, *more, workers=workers)
 
 
 def simulate_cube(dates: int) -> xr.Dataset:
@@ -41,12 +42,12 @@ def simulate_cube(dates: int) -> xr.Dataset:
     return xr.Dataset(bands, {"time": days, **grid_coordinates(demo_grid(SIDE))})
 
 
-def of_cube(folder: Path, dates: int) -> float:
+def of_cube(folder: Path, dates: int) -> Usage:
     simulate_cube(dates).chunk(time=1).to_zarr(folder / "cube.zarr", consolidated=False)
     return run(folder, 'imagery.own.source = "cube.zarr"')
 
 
-def of_files(folder: Path, dates: int) -> float:
+def of_files(folder: Path, dates: int) -> Usage:
     for day, image in simulate_cube(dates).to_array().groupby("time"):
         image.squeeze("time").rio.to_raster(folder / f"image_{str(day)[:10]}.tif")
     return run(folder, "[imagery.own]", 'source = "*.tif"', f"bands = {list(BANDS)}")
@@ -63,4 +64,8 @@ def rows() -> Iterator[Row]:
     for work, (study, sizes) in CASES.items():
         for size in sizes:
             with tempfile.TemporaryDirectory() as folder:
-                yield Row(work.format(size), "s wall", study(Path(folder), size))
+                yield Row(work.format(size), "s wall", study(Path(folder), size).wall)
+    with tempfile.TemporaryDirectory() as folder:
+        design = "[experiment]", "runs = 4"
+        two, one = (of_samples(Path(folder), 10_000, *design, workers=n) for n in (2, 1))
+        yield from two_workers_against_one(two, one, "validation", "experiment")

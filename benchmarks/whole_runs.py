@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ import psutil
 import rasterio
 from scipy.ndimage import zoom
 
+from benchmarks.harness import Row
 from canopyscale.core.grid import cell_centres
 from canopyscale.core.mgrs import tile_grid
 from canopyscale.simulate.landscape import Landscape
@@ -40,6 +42,12 @@ class Usage:
     def stage(self, name: str) -> float:
         line = next(line for line in self.log.splitlines() if line.startswith(f"{name} "))
         return float(line.split()[-2]) * (60 if line.endswith("min") else 1)
+
+
+def two_workers_against_one(two: Usage, one: Usage, *stages: str) -> Iterator[Row]:
+    for stage in stages:
+        seconds, alone = two.stage(stage), one.stage(stage)
+        yield Row(f"Two workers, {stage}", "s wall", seconds, "one worker", alone, 1.8)
 
 
 def measure(*command: object, env: dict[str, str] | None = None) -> Usage:

@@ -114,6 +114,8 @@ def read_settings(path: str | os.PathLike[str]) -> StudySettings:
 
 
 _HINTS = {
+    "\u00a0": "The line has a no-break space, as text from a web page may. Type a plain one.",
+    "^```": "Remove the lines of backticks.",
     r"\\": "Write paths with / or inside 'single quotes'.",
     "[\u201c\u201d\u2018\u2019]": 'Use straight quotes, "like these".',
     r"=\s*(True|False|TRUE|FALSE)": "Write true and false in lower case.",
