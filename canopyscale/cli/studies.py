@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from canopyscale.cli.head_start import prepare_workers
+
 StudyFile = Annotated[Path, Argument(metavar="STUDY", help="The study file.")]
 Workers = Annotated[int | None, Option(min=1, help="Local workers; one for each core by default.")]
 Refresh = Annotated[bool, Option("--refresh", help="Search catalogues again for new scenes.")]
@@ -24,6 +26,7 @@ def demo(
     workers: Workers = None,
 ) -> None:
     """Simulate a small study in real file formats, then run it."""
+    prepare_workers()
     from canopyscale.core.cluster import connect
     from canopyscale.simulate.demo import write_demo
 
@@ -58,6 +61,8 @@ def run(
     refresh: Refresh = False,
 ) -> None:
     """Do whatever is not done yet, then print the scores."""
+    if not scheduler:
+        prepare_workers()
     from canopyscale.study.study import Study
 
     result = Study.from_file(study).run(
