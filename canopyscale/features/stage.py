@@ -15,9 +15,13 @@ from canopyscale.core.units import Part, Unit
 from canopyscale.features.definition import CLEAR_COUNT, FeatureDefinition
 from canopyscale.features.reduction import Reduction, encoding_of
 
-_CHUNK = 256
 _VERSION = 1
 _SHORT_SERIES = 10
+
+
+def chunk_side(tile: Tile) -> int:
+    """Large chunks cost less to store for each cell; small ones share out a small tile."""
+    return 512 if max(tile.grid.shape) > 1400 else 256
 
 
 def features_unit(
@@ -35,14 +39,15 @@ def features_unit(
     """
     name = f"features/{safe_name(imagery)}/{safe_name(tile.name)}"
     source, store = RasterStore(output.url(cube.paths[0])), RasterStore(output.url(f"{name}.zarr"))
+    side = chunk_side(tile)
 
     def start() -> Iterator[Part]:
         names = (*definition.metrics, *definition.metrics_of(definition.layers))
         layers = dict.fromkeys(names, Layer("float32", np.nan)) | {CLEAR_COUNT: Layer("int32", -1)}
-        store.declare(tile.grid, layers, (_CHUNK, _CHUNK))
+        store.declare(tile.grid, layers, (side, side))
         band = source.blocks().group[definition.bands[0]]
         needed = min_clear or (1 if band.shape[0] < _SHORT_SERIES else 3)
-        rows, columns = (_CHUNK * math.ceil(length / _CHUNK) for length in band.chunks[1:])
+        rows, columns = (side * math.ceil(length / side) for length in band.chunks[1:])
         for window in windows(tile.grid.shape.yx, (rows, columns)):
             work = partial(reduce_block, source, store, window, definition, needed)
             yield Part(window_name(window), work)
@@ -51,7 +56,7 @@ def features_unit(
         store.finish()
         return {"cells": sum(cells)}
 
-    stored = (definition.formulas, definition.percentiles, definition.layers, min_clear)
+    stored = (definition.formulas, definition.percentiles, definition.layers, min_clear, side)
     return Unit(
         name, fingerprint(_VERSION, cube.fingerprint, stored), (f"{name}.zarr",), start, finish
     )

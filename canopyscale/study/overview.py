@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from canopyscale.core.grid import LON_LAT, cell_size
 from canopyscale.core.tiles import reproject_shape
+from canopyscale.features.stage import chunk_side
 from canopyscale.imagery.cubes import Layout
 from canopyscale.mapping.cog import BLOCK
 from canopyscale.reference.sources import Lidar, Plots
@@ -92,7 +93,7 @@ def _add_imagery(overview: Overview, plan: Plan) -> None:
                 memory=min(cells, layout.block**2) * min(dates, layout.slab) * layers * 2,
             )
             overview.add(
-                _blocks(shape, BLOCK // 2),
+                _blocks(shape, chunk_side(tile)),
                 cells * dates * len(definition.formulas) * _SECONDS_PER_REDUCED_VALUE,
                 cells * len(definition.metrics) * _BYTES_PER_FLOAT,
                 min(cells, layout.chunk**2) * dates * layers * 2,
