@@ -40,7 +40,7 @@ class Usage:
     log: str
 
     def stage(self, name: str) -> float:
-        line = next(line for line in self.log.splitlines() if line.startswith(f"{name} "))
+        line = next(line for line in self.log.splitlines() if line.split()[:2] == [name, "done,"])
         return float(line.split()[-2]) * (60 if line.endswith("min") else 1)
 
 
