@@ -5,6 +5,7 @@ for the SVM is many times faster than libsvm's loop over pixels.
 """
 
 import warnings
+from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 _PIXELS_AT_ONCE = 512
 
 
-class _ScaledRegressor(RegressorMixin, BaseEstimator):
+class _ScaledRegressor(RegressorMixin, BaseEstimator, ABC):
     """Standardises what goes into a learner, and restores the units of what comes out."""
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -42,15 +43,17 @@ class _ScaledRegressor(RegressorMixin, BaseEstimator):
             scaled[rows] = self._apply((features[rows] - self.means_[:-1]) / self.spreads_[:-1])
         return scaled * self.spreads_[-1] + self.means_[-1]
 
+    @abstractmethod
     def learner(self, rows: int) -> Any:
         """The unfitted scikit-learn estimator, for so many rows."""
-        raise NotImplementedError
 
+    @abstractmethod
     def _keep(self, learner: Any) -> None:
-        raise NotImplementedError
+        """Take the weights from the fitted learner."""
 
+    @abstractmethod
     def _apply(self, features: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+        """Predict from standardised features, in standardised units."""
 
 
 class SupportVectorRegressor(_ScaledRegressor):

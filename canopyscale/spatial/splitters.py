@@ -5,6 +5,7 @@ splitters work in `cross_val_score` and `GridSearchCV` with any features. Groups
 random folds need nothing beyond scikit-learn's `GroupKFold`, `PredefinedSplit` and `KFold`.
 """
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -27,9 +28,9 @@ class PositionKFold(BaseCrossValidator):
     positions: ArrayLike
     n_splits: int
 
+    @abstractmethod
     def folds(self) -> np.ndarray:
         """Each sample's fold, from 0 to `n_splits` - 1."""
-        raise NotImplementedError
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
         return self.n_splits
