@@ -18,6 +18,8 @@ def prepare_workers() -> None:
     for name in _THREAD_COUNTS:  # Dask sets these only once it is too late for the import
         os.environ.setdefault(name, "1")
     os.environ.setdefault("DASK_DISTRIBUTED__WORKER__MULTIPROCESSING_METHOD", "forkserver")
+    # Or that process would look for modules in the working folder first.
+    os.environ.update(PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(sys.path))
     multiprocessing.set_forkserver_preload(_MODULES)
     # Ctrl-C is for this process, which stops the others in good order.
     handler = signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -1,5 +1,9 @@
 """Each mistake gives one message that names its cause, before any work starts."""
 
+import shutil
+import subprocess
+import sysconfig
+
 import numpy as np
 import pytest
 from affine import Affine
@@ -70,3 +74,11 @@ def test_every_setting_that_init_shows_is_known(tmp_path):
     shown = [line.removeprefix("# ") for line in TEMPLATE.splitlines()[1:]]
     (tmp_path / "study.toml").write_text("\ufeff" + "\r\n".join(shown), encoding="utf-8")
     assert read_settings(tmp_path / "study.toml").experiment.runs == 300
+
+
+def test_workers_import_nothing_from_the_working_folder(tmp_path):
+    (tmp_path / "pandas.py").write_text("open('imported', 'w').close()")
+    installed = shutil.which("canopyscale", path=sysconfig.get_path("scripts"))
+    ended = subprocess.run([installed, "run"], cwd=tmp_path, capture_output=True, text=True)
+    assert "Cannot read the study file" in ended.stderr
+    assert not (tmp_path / "imported").exists()
